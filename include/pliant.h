@@ -1,0 +1,178 @@
+// pliant: compiles an ONNX model once and runs it at any shape, on CUDA GPUs and CPUs.
+//
+// A function that can fail returns a status: NULL for success, or an error that the caller frees.
+// The library never prints, aborts or exits.
+#ifndef PLIANT_H
+#define PLIANT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define PLIANT_VERSION "0.1.0"
+#define PLIANT_API __attribute__((visibility("default")))
+
+// The most axes that a tensor may have.
+#define PLIANT_MAX_RANK 12
+
+// The version of the library that is loaded.
+PLIANT_API const char *pliant_version(void);
+
+// ---- Errors
+
+typedef struct pliant_status pliant_status;
+
+typedef enum {
+  PLIANT_OK,
+  PLIANT_ERROR_ARGUMENT,    // the call itself is wrong
+  PLIANT_ERROR_IO,          // a file can't be read or written
+  PLIANT_ERROR_MODEL,       // the file is damaged, or is not a valid model
+  PLIANT_ERROR_UNSUPPORTED, // the model is valid, but uses what pliant lacks
+  PLIANT_ERROR_INPUT,       // an input is missing, unknown or mistyped, or holds a bad index
+  PLIANT_ERROR_SHAPE,       // the inputs' sizes don't fit the model
+  PLIANT_ERROR_DEVICE,      // the GPU, its driver or NVRTC is missing or failed
+  PLIANT_ERROR_MEMORY,
+} pliant_code;
+
+// All three accept NULL.
+PLIANT_API pliant_code pliant_status_code(const pliant_status *status);
+PLIANT_API const char *pliant_status_message(const pliant_status *status);
+PLIANT_API void pliant_status_free(pliant_status *status);
+
+// ---- Tensors
+
+// The numbers are ONNX's.
+typedef enum {
+  PLIANT_FLOAT32 = 1,
+  PLIANT_UINT8 = 2,
+  PLIANT_INT8 = 3,
+  PLIANT_UINT16 = 4,
+  PLIANT_INT16 = 5,
+  PLIANT_INT32 = 6,
+  PLIANT_INT64 = 7,
+  PLIANT_BOOL = 9,
+  PLIANT_FLOAT16 = 10,
+  PLIANT_FLOAT64 = 11,
+  PLIANT_UINT32 = 12,
+  PLIANT_UINT64 = 13,
+  PLIANT_BFLOAT16 = 16,
+} pliant_type;
+
+// 0 for a number that is none of the above.
+PLIANT_API size_t pliant_type_size(pliant_type type);
+PLIANT_API const char *pliant_type_name(pliant_type type);
+
+typedef struct {
+  const char *name;
+  pliant_type type;
+  int rank;
+  int64_t shape[PLIANT_MAX_RANK];
+  void *data;  // row-major with no gaps; a run never writes to an input's
+  bool on_gpu; // whether `data` is on the engine's GPU
+} pliant_tensor;
+
+// One element as a double, and back. For checks and test data, not for speed.
+PLIANT_API double pliant_element_get(pliant_type type, const void *data, int64_t index);
+PLIANT_API void pliant_element_set(pliant_type type, void *data, int64_t index, double value);
+
+// Reads a serialised ONNX TensorProto, as in a .pb file. The result is one block: free() it.
+PLIANT_API pliant_status *pliant_tensor_parse(const void *data, size_t size, pliant_tensor **tensor);
+
+// ---- Engines
+
+// A compiled model. Any number of threads may use one at once.
+typedef struct pliant_engine pliant_engine;
+
+// Zeroed fields, or NULL for the whole, give the defaults.
+typedef struct {
+  // "auto" (the default) takes CUDA where it is usable. The others never fall back:
+  // "cpu", "cuda", "cuda:N", and "reference", a slow, unoptimised evaluator to check results with.
+  const char *device;
+  // "fp32", "tf32", "fp16" or "bf16". The default is an engine file's own, or else fp32.
+  const char *precision;
+  // For the CPU. The default is as many as the process may use.
+  int threads;
+} pliant_options;
+
+// Loads an ONNX model or an engine file. An engine file is mapped, so while it is in use it may be
+// deleted or replaced by a rename, but not written to in place.
+PLIANT_API pliant_status *pliant_engine_load(const char *path, const pliant_options *options, pliant_engine **engine);
+// The same from memory, which is copied.
+PLIANT_API pliant_status *pliant_engine_load_bytes(const void *data, size_t size, const pliant_options *options, pliant_engine **engine);
+// Writes an engine file, whole or not at all. Refuses to overwrite the model that it came from.
+PLIANT_API pliant_status *pliant_engine_save(const pliant_engine *engine, const char *path);
+// Free its contexts first. Accepts NULL.
+PLIANT_API void pliant_engine_free(pliant_engine *engine);
+
+// What an engine returns lives as long as it does.
+typedef struct {
+  const char *device; // for people, such as "cuda:0 (NVIDIA H100 80GB HBM3)"
+  int gpu;            // the CUDA ordinal, or -1
+  const char *precision;
+  int input_count, output_count;
+  // In the model's order, with no data. A size that varies is -1; so is a rank that does.
+  const pliant_tensor *inputs, *outputs;
+} pliant_engine_info;
+
+PLIANT_API const pliant_engine_info *pliant_engine_get_info(const pliant_engine *engine);
+
+// How many times the model has been compiled. It is 1 after loading, and grows only when a call
+// changes the graph itself: a rank, the branch of an If on sizes, a broadcast that was not foreseen.
+PLIANT_API int pliant_engine_variant_count(const pliant_engine *engine);
+
+// The inputs, each output's shape as a formula, the rules, and the kernels. free() the result.
+PLIANT_API pliant_status *pliant_engine_describe(const pliant_engine *engine, char **text);
+
+// The outputs' types and shapes for these inputs, of which only names and shapes are read.
+// A size that depends on data is -1. `outputs` has room for output_count.
+PLIANT_API pliant_status *pliant_engine_output_shapes(pliant_engine *engine, const pliant_tensor *inputs, int count, pliant_tensor *outputs);
+
+// ---- Running
+
+// The memory of runs, which grows to the largest so far. One thread at a time may use it.
+typedef struct pliant_context pliant_context;
+
+PLIANT_API pliant_status *pliant_context_create(pliant_engine *engine, pliant_context **context);
+// Accepts NULL.
+PLIANT_API void pliant_context_free(pliant_context *context);
+
+// Zeroed fields, or NULL for the whole, give the defaults.
+typedef struct {
+  // Random operators give the same numbers for one seed. With none, each run takes a new one.
+  bool seeded;
+  uint64_t seed;
+  // Leaves the outputs on the engine's GPU.
+  bool outputs_on_gpu;
+  // Gives the memory of an output once its shape is known, or NULL to fail the run. It may overlap
+  // an input. If it is called again for an output in one run, the later call stands.
+  void *(*allocate)(void *user, int output, size_t size);
+  void *user;
+  // Times each kernel alone, for pliant_context_profile. The run is slower.
+  bool profile;
+} pliant_run_options;
+
+// Runs the model on named inputs, in any order, and waits for it. Sets `*outputs` to output_count
+// tensors. They, and their data unless `allocate` gave it, last until the context's next run.
+// Inputs on the GPU are read after the work that is queued on CUDA's legacy default stream.
+// After an error the context and the engine still work.
+PLIANT_API pliant_status *pliant_run(pliant_context *context, const pliant_tensor *inputs, int count,
+                                     const pliant_run_options *options, const pliant_tensor **outputs);
+
+typedef struct {
+  const char *kind; // "conv", "matmul", "attention", "map" and so on
+  const char *node; // the ONNX node at its heart
+  double seconds, flops;
+} pliant_kernel_profile;
+
+// The kernels of the last run, if that was profiled. They last until the context's next run.
+PLIANT_API int pliant_context_profile(const pliant_context *context, const pliant_kernel_profile **kernels);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

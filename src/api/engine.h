@@ -1,0 +1,25 @@
+// What the public functions share. For src/api only.
+#ifndef PLIANT_API_ENGINE_H
+#define PLIANT_API_ENGINE_H
+
+#include "exec/context.h"
+#include "pliant.h"
+#include "store/source.h"
+
+struct pliant_engine {
+  source source;
+  device *device;
+  executable executable;
+  pliant_engine_info info;
+};
+
+// Checks the caller's inputs against the model's, and puts them in its order.
+// Without `with_data`, only their names and shapes count.
+status *api_order_inputs(const pliant_engine *engine, const pliant_tensor *given, int count, bool with_data, exec_tensor *ordered);
+
+#define REQUIRE(argument) \
+  do { \
+    if (!(argument)) return status_new(STATUS_ARGUMENT, "%s: %s must not be NULL", __func__, #argument); \
+  } while (0)
+
+#endif

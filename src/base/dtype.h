@@ -1,0 +1,57 @@
+// The element types of tensors, and single values.
+#ifndef PLIANT_BASE_DTYPE_H
+#define PLIANT_BASE_DTYPE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// X(NAME, its number in ONNX, name, C type, how it widens, how it narrows)
+#define FLOAT_DTYPES(X) \
+  X(F32, 1, "float32", float, , (float)) \
+  X(F16, 10, "float16", uint16_t, half_to_float, half_from_float) \
+  X(F64, 11, "float64", double, , ) \
+  X(BF16, 16, "bfloat16", uint16_t, bfloat_to_float, bfloat_from_float)
+#define INT_DTYPES(X) \
+  X(U8, 2, "uint8", uint8_t, , (uint8_t)) \
+  X(I8, 3, "int8", int8_t, (int64_t), (int8_t)) \
+  X(U16, 4, "uint16", uint16_t, , (uint16_t)) \
+  X(I16, 5, "int16", int16_t, , (int16_t)) \
+  X(I32, 6, "int32", int32_t, , (int32_t)) \
+  X(I64, 7, "int64", int64_t, , ) \
+  X(BOOL, 9, "bool", uint8_t, !!, (uint8_t)) \
+  X(U32, 12, "uint32", uint32_t, , (uint32_t)) \
+  X(U64, 13, "uint64", uint64_t, (int64_t), (uint64_t))
+
+typedef enum {
+  DTYPE_NONE = 0,
+#define X(NAME, number, ...) DTYPE_##NAME = (number),
+  FLOAT_DTYPES(X) INT_DTYPES(X)
+#undef X
+} dtype;
+
+// The most axes that a tensor may have.
+enum { MAX_RANK = 12 };
+
+// Integers and bools are in `i`. Floats of any width are in `f`.
+typedef union {
+  int64_t i;
+  double f;
+} scalar;
+
+// 0 for a number that is not one of the types above.
+size_t dtype_size(dtype type);
+// Also names the ONNX types that pliant lacks.
+const char *dtype_name(dtype type);
+bool dtype_is_float(dtype type);
+// The type that arithmetic on `type` is done in: I64, F32 or F64.
+dtype dtype_widened(dtype type);
+// The range of an integer type once widened. uint64 keeps its bits, so it spans all of int64.
+int64_t dtype_least(dtype type);
+int64_t dtype_greatest(dtype type);
+
+// `data` need not be aligned.
+scalar dtype_load(dtype type, const void *data, int64_t index);
+void dtype_store(dtype type, void *data, int64_t index, scalar value);
+
+#endif

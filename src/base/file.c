@@ -1,0 +1,70 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+static status *io_error(const char *verb, const char *path) {
+  return status_new(STATUS_IO, "cannot %s %s: %s", verb, path, strerror(errno));
+}
+
+static status *map_open_file(int fd, const char *path, bytes *contents, struct stat *info) {
+  if (fstat(fd, info)) return io_error("read", path);
+  if (!S_ISREG(info->st_mode))
+    return status_new(STATUS_IO, "cannot read %s: it is %s", path,
+                      S_ISDIR(info->st_mode) ? "a folder" : "not a regular file");
+  if (info->st_size == 0) return NULL;
+  void *data = mmap(NULL, (size_t)info->st_size, PROT_READ, MAP_PRIVATE, fd, 0);
+  if (data == MAP_FAILED) return io_error("map", path);
+  *contents = (bytes){data, (size_t)info->st_size};
+  return NULL;
+}
+
+status *file_map(const char *path, bytes *contents, struct stat *info) {
+  *contents = (bytes){0};
+  int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (fd < 0) return io_error("open", path);
+  struct stat unused;
+  status *result = map_open_file(fd, path, contents, info ? info : &unused);
+  close(fd);
+  return result;
+}
+
+void file_unmap(bytes contents) {
+  if (contents.size) munmap((void *)contents.data, contents.size);
+}
+
+static bool write_all(int fd, bytes piece) {
+  while (piece.size) {
+    ssize_t written = write(fd, piece.data, piece.size);
+    if (written < 0 && errno == EINTR) continue;
+    if (written < 0) return false;
+    piece.data += written;
+    piece.size -= (size_t)written;
+  }
+  return true;
+}
+
+status *file_replace(const char *path, const bytes *pieces, int count, mode_t mode) {
+  struct stat existing;
+  if (!stat(path, &existing) && !S_ISREG(existing.st_mode))
+    return status_new(STATUS_IO, "cannot write %s: it is not a regular file", path);
+  uint32_t suffix;
+  if (getrandom(&suffix, sizeof suffix, 0) < 0) return io_error("write", path);
+  char temporary[PATH_MAX + 16];
+  snprintf(temporary, sizeof temporary, "%s.%08" PRIx32 ".tmp", path, suffix);
+  int fd = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+  if (fd < 0) return io_error("write", path);
+  bool ok = true;
+  for (int i = 0; ok && i < count; i++) ok = write_all(fd, pieces[i]);
+  status *result = ok && !fsync(fd) && !rename(temporary, path) ? NULL : io_error("write", path);
+  close(fd);
+  if (result) unlink(temporary);
+  return result;
+}

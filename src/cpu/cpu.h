@@ -1,0 +1,14 @@
+// The CPU devices.
+#ifndef PLIANT_CPU_CPU_H
+#define PLIANT_CPU_CPU_H
+
+#include "plan/device.h"
+
+// With `threads` 0, takes as many as the process may use. The environment variable PLIANT_CPU
+// (avx512, avx2 or plain) caps the instruction set.
+status *cpu_open(int threads, device **result);
+
+// Runs each node of the unoptimised graph through src/ref.
+status *cpu_open_reference(device **result);
+
+#endif

@@ -1,0 +1,96 @@
+// What the kinds of kernel share: workers, their memory, and walks over axes.
+#include "cpu/kernel.h"
+
+#include <stdlib.h>
+
+void cpu_compile_value(cpu_kernel *k, int row_axis, int column_axis) {
+  k->value = tile_compile(k->set, k->sizes, row_axis, column_axis, NULL, 0, OP_NONE, k->source->value);
+}
+
+void cpu_compile_stores(cpu_kernel *k) {
+  const loop_kernel *source = k->source;
+  k->stores = tile_compile(k->set, k->sizes, source->shape.count - 2, source->shape.count - 1, source->stores.items,
+                           source->stores.count, source->kind == IR_SCATTER ? source->node->op : OP_NONE, NULL);
+}
+
+static size_t machines_size(const cpu_kernel *k) { return tile_workspace(k->stores) + (k->value ? tile_workspace(k->value) : 0); }
+
+status *cpu_reserve(cpu_launch *launch, int64_t shared, int64_t scratch) {
+  cpu_queue *q = launch->queue;
+  int threads = pool_threads(q->pool);
+  launch->shared_size = (size_t)round_up(shared, 128);
+  launch->stride = (size_t)round_up((int64_t)machines_size(launch->kernel) + scratch, 128);
+  size_t size = launch->shared_size + launch->stride * (size_t)threads;
+  if (size > q->capacity || !q->memory) {
+    free(q->memory);
+    q->capacity = 0;
+    q->memory = aligned_alloc(128, size + 128);
+    if (!q->memory) return status_new(STATUS_MEMORY, "out of memory: %s needs %zu bytes to work in", launch->kernel->source->node->origin, size);
+    memset(q->memory, 0, size);
+    q->capacity = size;
+  }
+  launch->shared = q->memory;
+  for (int t = 0; t < threads; t++) q->workers[t].started = false;
+  return NULL;
+}
+
+cpu_worker *cpu_worker_of(const cpu_launch *launch, int thread) {
+  cpu_queue *q = launch->queue;
+  cpu_worker *w = &q->workers[thread];
+  if (w->started) return w;
+  const cpu_kernel *k = launch->kernel;
+  char *memory = q->memory + launch->shared_size + launch->stride * (size_t)thread;
+  *w = (cpu_worker){true, .scratch = memory + machines_size(k), .holding = -1};
+  w->stores = tile_start(k->stores, memory, launch->sizes, launch->addresses, &q->failed_site);
+  if (k->value) w->value = tile_start(k->value, memory + tile_workspace(k->stores), launch->sizes, launch->addresses, &q->failed_site);
+  return w;
+}
+
+int64_t cpu_points(const cpu_launch *launch, int first, int count) {
+  uint64_t points = 1;
+  for (int k = first; k < first + count; k++) points *= (uint64_t)launch->extents[k];
+  return (int64_t)points;
+}
+
+void cpu_seek(const cpu_launch *launch, int first, int count, int64_t point, int64_t *position) {
+  for (int k = first + count - 1; k > first; k--) {
+    position[k] = point % launch->extents[k];
+    point /= launch->extents[k];
+  }
+  if (count) position[first] = point;
+}
+
+int64_t cpu_grain(const cpu_launch *launch, int64_t count, int64_t cost) {
+  // Less work than this takes about as long as handing it to another thread.
+  enum { LEAST_STEPS = 8192, TASKS_PER_THREAD = 8 };
+  int64_t share = ceil_div(count, (int64_t)pool_threads(launch->queue->pool) * TASKS_PER_THREAD);
+  return max64(share, ceil_div(LEAST_STEPS, max64(cost, 1)));
+}
+
+cpu_formula cpu_compile_formula(size_table *sizes, sym e) {
+  cpu_formula f = {{.slots.arena = sizes->slots.arena}};
+  size_table_slot(&f.table, e);
+  f.size_slots = NEW(sizes->slots.arena, int, f.table.steps.count);
+  for (int k = 0; k < f.table.steps.count; k++) {
+    sym part = f.table.steps.items[k].expression;
+    f.size_slots[k] = sym_is_uniform(part) ? size_table_slot(sizes, part) : -1;
+  }
+  if (f.table.steps.count > LONGEST_FORMULA) fail(STATUS_UNSUPPORTED, "an address of a matrix product is too involved");
+  return f;
+}
+
+int64_t cpu_evaluate(const cpu_formula *f, const scalar *sizes, const int64_t *position) {
+  scalar values[LONGEST_FORMULA];
+  int64_t last = 0;
+  for (int k = 0; k < f->table.steps.count; k++) {
+    sym part = f->table.steps.items[k].expression;
+    if (f->size_slots[k] >= 0)
+      values[k] = sizes[f->size_slots[k]];
+    else if (part->kind == SYM_INDEX)
+      values[k].i = position[part->value.i];
+    else
+      size_table_step(&f->table, k, NULL, values);
+    last = values[k].i;
+  }
+  return last;
+}

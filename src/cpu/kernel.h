@@ -1,0 +1,85 @@
+// A loop kernel compiled for the CPU, and one launch of it.
+#ifndef PLIANT_CPU_KERNEL_H
+#define PLIANT_CPU_KERNEL_H
+
+#include "base/pool.h"
+#include "cpu/tile.h"
+
+typedef struct cpu_launch cpu_launch;
+
+typedef struct {
+  const simd *set;
+  size_table *sizes;
+  const loop_kernel *source;
+  int extent_slots[MAX_AXES];
+  tile_program *value, *stores;
+  const void *details; // of its kind
+  status *(*run)(cpu_launch *launch);
+} cpu_kernel;
+
+// One thread's share of a launch.
+typedef struct {
+  bool started;
+  tile_machine value, stores;
+  char *scratch;   // aligned to 64 bytes
+  int64_t holding; // what the kind has left in the scratch, or -1
+} cpu_worker;
+
+// A queue's threads and memory.
+typedef struct {
+  pool *pool;
+  cpu_worker *workers;
+  char *memory;
+  size_t capacity;
+  atomic_int failed_site;
+} cpu_queue;
+
+struct cpu_launch {
+  cpu_queue *queue;
+  const cpu_kernel *kernel;
+  const scalar *sizes;
+  void *const *addresses;
+  int64_t extents[MAX_AXES];
+  char *shared; // see cpu_reserve
+  size_t stride, shared_size;
+};
+
+// Each sets the programs, the details and `run`.
+void cpu_compile_map(cpu_kernel *k);
+void cpu_compile_reduce(cpu_kernel *k);
+void cpu_compile_rows(cpu_kernel *k);
+void cpu_compile_contract(cpu_kernel *k);
+void cpu_compile_attention(cpu_kernel *k);
+
+// Compile the kernel's value or its stores over two of its axes.
+void cpu_compile_value(cpu_kernel *k, int row_axis, int column_axis);
+void cpu_compile_stores(cpu_kernel *k);
+
+// Makes room for `shared` bytes at launch->shared, and `scratch` bytes for each worker.
+status *cpu_reserve(cpu_launch *launch, int64_t shared, int64_t scratch);
+cpu_worker *cpu_worker_of(const cpu_launch *launch, int thread);
+
+// The number of points on `count` axes from `first`, and the position of one of them.
+int64_t cpu_points(const cpu_launch *launch, int first, int count);
+void cpu_seek(const cpu_launch *launch, int first, int count, int64_t point, int64_t *position);
+// How many of `count` items, each of `cost` simple steps, one task should take.
+int64_t cpu_grain(const cpu_launch *launch, int64_t count, int64_t cost);
+
+// An expression over a kernel's batch axes, evaluated for one task.
+typedef struct {
+  size_table table;
+  int *size_slots; // per step: its slot in the segment's table, or -1
+} cpu_formula;
+
+enum { LONGEST_FORMULA = 128 };
+
+cpu_formula cpu_compile_formula(size_table *sizes, sym e);
+int64_t cpu_evaluate(const cpu_formula *f, const scalar *sizes, const int64_t *position);
+
+// Copies `inner` rows of `columns` floats into a panel of `width`, with zeros beyond them.
+void cpu_pack(float *panel, int width, const float *from, int64_t inner, int64_t inner_stride, int64_t columns, int64_t column_stride);
+// Multiplies `rows` rows of A by one panel, in blocks that keep the panel's part in the cache.
+// `block` describes the whole product.
+void cpu_multiply(const matrix_kernel *kernel, matrix_block block, int64_t rows);
+
+#endif

@@ -1,0 +1,87 @@
+// float32 functions with no branches or tables, so that loops over them vectorise.
+// Each is within a few units in the last place; tests/unit/cpu_test.c measures that.
+#ifndef PLIANT_CPU_SIMD_MATH_H
+#define PLIANT_CPU_SIMD_MATH_H
+
+#include <math.h>
+
+#include "cpu/simd/set.h"
+
+// Adding this rounds a small float to an integer, which is left in the low bits.
+#define ROUNDER 12582912.0F
+
+// e^r - 1 for |r| <= ln(2) / 2, by Taylor's series.
+ALWAYS_INLINE float small_expm1(float r) {
+  float p = 1.0F / 5040;
+  p = p * r + 1.0F / 720;
+  p = p * r + 1.0F / 120;
+  p = p * r + 1.0F / 24;
+  p = p * r + 1.0F / 6;
+  p = p * r + 0.5F;
+  return p * (r * r) + r;
+}
+
+// Splits x into n * ln(2) + r. ln(2) is in two parts, the first short enough to multiply exactly.
+ALWAYS_INLINE float reduce_by_ln2(float x, int32_t *n) {
+  float shifted = x * 1.44269504F + ROUNDER, whole = shifted - ROUNDER;
+  *n = (int32_t)(float_bits(shifted) - float_bits(ROUNDER));
+  return x - whole * 0.693359375F + whole * 2.12194440e-4F;
+}
+
+ALWAYS_INLINE float power_of_two(int32_t n) { return float_from_bits((uint32_t)(n + 127) << 23); }
+
+// Results below the least normal float are 0: making subnormals is a hundred times slower.
+ALWAYS_INLINE float fast_exp(float x) {
+  int32_t n;
+  float inside = x < -87.33F ? 0 : x;
+  inside = inside > 89 ? 89 : inside;
+  float value = small_expm1(reduce_by_ln2(inside, &n)) + 1;
+  value = value * power_of_two(n >> 1) * power_of_two(n - (n >> 1));
+  return x < -87.33F ? 0 : value;
+}
+
+ALWAYS_INLINE float fast_tanh(float x) {
+  int32_t n;
+  float twice = 2 * fabsf(x);
+  float fraction = small_expm1(reduce_by_ln2(twice > 40 ? 40 : twice, &n)), scale = power_of_two(n);
+  float e = fraction * scale + (scale - 1);
+  return copysignf(e / (e + 2), x);
+}
+
+// Near 0, x times a polynomial in x^2. Further out, 1 - e^(a polynomial in |x|).
+// Both are least-squares fits at Chebyshev points.
+ALWAYS_INLINE float fast_erf(float x) {
+  float a = fabsf(x) > 4 ? 4 : fabsf(x), s = a * a;
+  float near = 7.88249712e-05F;
+  near = near * s - 0.0008018855F;
+  near = near * s + 0.00518931194F;
+  near = near * s - 0.0268543288F;
+  near = near * s + 0.112835975F;
+  near = near * s - 0.376126269F;
+  near = near * s + 1.12837917F;
+  float far = 0.000167904428F;
+  far = far * a - 0.00277249406F;
+  far = far * a + 0.0211605091F;
+  far = far * a - 0.101737128F;
+  far = far * a - 0.639672055F;
+  far = far * a - 1.12619771F;
+  far = far * a - 0.000554553116F;
+  int32_t n;
+  float tail = small_expm1(reduce_by_ln2(a < 1 ? -1 : far, &n)) + 1;
+  return copysignf(a < 1 ? near * a : 1 - tail * power_of_two(n), x);
+}
+
+// Arguments above this go to the C library.
+#define LARGEST_FAST_ANGLE 1e8F
+
+// sin(x + quarter_turns * pi / 2). The angle is reduced in float64, which keeps it exact enough.
+ALWAYS_INLINE float fast_sine(float x, uint32_t quarter_turns) {
+  double turns = (double)x * M_2_PI, whole = (turns + 0x1.8p52) - 0x1.8p52;
+  float r = (float)((double)x - whole * 1.5707963109016418 - whole * 1.5893254773528196e-8), s = r * r;
+  uint32_t quadrant = (uint32_t)(int32_t)(fabs(whole) < 2e9 ? whole : 0) + quarter_turns;
+  float sine = r + r * s * (-1.0F / 6 + s * (1.0F / 120 + s * (-1.0F / 5040 + s * (1.0F / 362880))));
+  float cosine = 1 + s * (-0.5F + s * (1.0F / 24 + s * (-1.0F / 720 + s * (1.0F / 40320 - s * (1.0F / 3628800)))));
+  return float_from_bits(float_bits(quadrant & 1 ? cosine : sine) ^ (quadrant & 2) << 30);
+}
+
+#endif

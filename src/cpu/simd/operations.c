@@ -1,0 +1,96 @@
+// A vector loop for each scalar operation.
+#include "cpu/simd/math.h"
+
+#define OPERAND(T, k) ((const T *)in[k].data + row * in[k].pitch + (column & in[k].mask))
+
+// Operands may be the output, element for element.
+#define LOOP(name, Out, A, B, arity, value) \
+  static void name(lanes out, const lanes *operands, int64_t rows, int64_t columns) { \
+    const lanes in[] = {operands[0], operands[(arity) > 1], operands[(arity) - 1]}; \
+    for (int64_t row = 0; row < rows; row++) \
+      for (int64_t column = 0; column < columns; column += LANES) { \
+        const A *as = OPERAND(A, 0); \
+        const B *bs = OPERAND(B, 1), *cs = OPERAND(B, 2); \
+        __typeof__(Out) *results = (Out *)out.data + row * out.pitch + column; \
+        EACH_LANE(lane) { \
+          A a = as[lane]; \
+          B b = bs[lane], c = cs[lane]; \
+          (void)b, (void)c; \
+          results[lane] = (Out)(value); \
+        } \
+      } \
+  }
+
+#define F64_LOOP(NAME, arity, value) LOOP(f64_##NAME, double, double, double, arity, value)
+#define F64_TEST(NAME, arity, value) LOOP(f64_##NAME, int64_t, double, double, arity, value)
+#define F32_LOOP(NAME, arity, value) LOOP(f32_##NAME, float, float, float, arity, value)
+#define F32_TEST(NAME, arity, value) LOOP(f32_##NAME, int64_t, float, float, arity, value)
+#define I64_LOOP(NAME, arity, value) LOOP(i64_##NAME, int64_t, int64_t, int64_t, arity, value)
+
+FLOAT_OPS(F64_LOOP)
+FLOAT_TESTS(F64_TEST)
+FLOAT_TESTS(F32_TEST)
+INT_OPS(I64_LOOP)
+
+// In the table's float32 expressions, these names mean the vector forms.
+#define exp fast_exp
+#define tanh fast_tanh
+#define erf fast_erf
+#define fabs fabsf
+#define sqrt sqrtf
+#define floor floorf
+#define ceil ceilf
+#define rint rintf
+#define log logf
+#define pow powf
+FLOAT_OPS(F32_LOOP)
+
+LOOP(fast_sin_loop, float, float, float, 1, fast_sine(a, 0))
+LOOP(fast_cos_loop, float, float, float, 1, fast_sine(a, 1))
+
+static bool has_large_angle(const lanes *in, int64_t rows, int64_t columns) {
+  int large = 0;
+  for (int64_t row = 0; row < rows; row++)
+    for (int64_t column = 0; column < columns; column += LANES) {
+      const float *angles = OPERAND(float, 0);
+#pragma omp simd reduction(| : large)
+      for (int lane = 0; lane < LANES; lane++) large |= fabsf(angles[lane]) > LARGEST_FAST_ANGLE;
+    }
+  return large;
+}
+
+// The same element must not get different last bits for having a large neighbour.
+LOOP(any_sin_loop, float, float, float, 1, fabsf(a) > LARGEST_FAST_ANGLE ? sinf(a) : fast_sine(a, 0))
+LOOP(any_cos_loop, float, float, float, 1, fabsf(a) > LARGEST_FAST_ANGLE ? cosf(a) : fast_sine(a, 1))
+
+static void sin_loop(lanes out, const lanes *in, int64_t rows, int64_t columns) {
+  (has_large_angle(in, rows, columns) ? any_sin_loop : fast_sin_loop)(out, in, rows, columns);
+}
+
+static void cos_loop(lanes out, const lanes *in, int64_t rows, int64_t columns) {
+  (has_large_angle(in, rows, columns) ? any_cos_loop : fast_cos_loop)(out, in, rows, columns);
+}
+
+LOOP(select_32, float, int64_t, float, 3, a ? b : c)
+LOOP(select_64, int64_t, int64_t, int64_t, 3, a ? b : c)
+LOOP(select_f64, double, int64_t, double, 3, a ? b : c)
+LOOP(i64_to_f32, float, int64_t, int64_t, 1, a)
+LOOP(i64_to_f64, double, int64_t, int64_t, 1, a)
+LOOP(f32_to_f64, double, float, float, 1, a)
+LOOP(f64_to_f32, float, double, double, 1, a)
+LOOP(f32_to_i64, int64_t, float, float, 1, float_to_int(a))
+LOOP(f64_to_i64, int64_t, double, double, 1, float_to_int(a))
+
+lanes_function *FOR_SET(simd_operation)(scalar_op op, dtype from, dtype to) {
+#define F32_ENTRY(NAME, ...) [OP_##NAME] = f32_##NAME,
+#define F64_ENTRY(NAME, ...) [OP_##NAME] = f64_##NAME,
+#define I64_ENTRY(NAME, ...) [OP_##NAME] = i64_##NAME,
+  static lanes_function *const f32[OP_COUNT] = {FLOAT_OPS(F32_ENTRY) FLOAT_TESTS(F32_ENTRY)[OP_SELECT] = select_32};
+  static lanes_function *const f64[OP_COUNT] = {FLOAT_OPS(F64_ENTRY) FLOAT_TESTS(F64_ENTRY)[OP_SELECT] = select_f64};
+  static lanes_function *const i64[OP_COUNT] = {INT_OPS(I64_ENTRY)[OP_SELECT] = select_64};
+  if (op == OP_CAST && to == DTYPE_F32) return from == DTYPE_I64 ? i64_to_f32 : f64_to_f32;
+  if (op == OP_CAST && to == DTYPE_F64) return from == DTYPE_I64 ? i64_to_f64 : f32_to_f64;
+  if (op == OP_CAST) return from == DTYPE_F32 ? f32_to_i64 : f64_to_i64;
+  if (from == DTYPE_F32 && (op == OP_SIN || op == OP_COS)) return op == OP_SIN ? sin_loop : cos_loop;
+  return (from == DTYPE_F32 ? f32 : from == DTYPE_F64 ? f64 : i64)[op];
+}

@@ -1,0 +1,92 @@
+// Runs fused element-wise code with no compiler at run time: each operation is one vector loop over
+// a tile of rows and columns that stays in the first-level cache.
+#ifndef PLIANT_CPU_TILE_H
+#define PLIANT_CPU_TILE_H
+
+#include <stdatomic.h>
+
+#include "cpu/simd.h"
+#include "plan/plan.h"
+
+enum { TILE_ELEMENTS = 1024 };
+
+// Which of a tile's two axes a value varies with. One that varies by row alone is held as one row.
+typedef enum { VARIES_NOT, VARIES_BY_COLUMN, VARIES_BY_ROW, VARIES_BY_BOTH } tile_form;
+
+typedef enum {
+  // These set a scalar: the value at the tile's first element.
+  STEP_POSITION,
+  STEP_ADD,
+  STEP_MULTIPLY,
+  STEP_SCALAR_APPLY,
+  STEP_SCALAR_LOAD,
+  STEP_SCALAR_CHECK,
+  // These set a register.
+  STEP_SPLAT,  // scalar args[0] everywhere
+  STEP_SPREAD, // register args[0], which varies by row, along each row
+  STEP_RAMP,   // the address itself
+  STEP_APPLY,
+  STEP_CHECK,
+  STEP_LOAD,
+  STEP_RESULT, // the caller's input
+  // These take register args[0].
+  STEP_STORE,
+  STEP_EMIT, // to the caller's output
+} step_kind;
+
+// base + row * row_stride + column * column_stride, from scalars; or with `rows`, a register that
+// varies by row, in place of the first two terms; or `each`, a register. Those not used are -1.
+typedef struct {
+  int base, row_stride, column_stride, rows, each;
+  int limit; // the scalar that addresses must stay below
+} tile_address;
+
+typedef struct {
+  step_kind kind;
+  tile_form form;
+  dtype type, from;
+  scalar_op op;
+  int target, args[3], count;
+  int number; // the axis, the site or the buffer
+  int slot;   // the piece of the workspace that holds its register
+  tile_address address;
+  lanes_function *function;
+} tile_step;
+
+typedef struct {
+  int scalar, slot;
+} tile_size;
+
+typedef struct {
+  int row_axis, column_axis;
+  LIST(tile_size) sizes;  // scalars that are copied from the size table
+  LIST(tile_step) splats; // registers that are the same for every tile
+  LIST(tile_step) steps;
+  int scalars, registers, slots;
+} tile_program;
+
+// Compiles `stores`, and `emitted` if it is not NULL. `combine` merges a store with what is there.
+tile_program *tile_compile(const simd *set, size_table *sizes, int row_axis, int column_axis,
+                           const loop_store *stores, int store_count, scalar_op combine, sym emitted);
+
+// One thread's state for one program.
+typedef struct {
+  const tile_program *program;
+  void *const *addresses;
+  atomic_int *failed_site;
+  scalar *scalars;
+  lanes *registers;
+  char *splats, *slots;
+} tile_machine;
+
+// How much memory, aligned to 64 bytes, a machine needs.
+size_t tile_workspace(const tile_program *program);
+tile_machine tile_start(const tile_program *program, void *workspace, const scalar *sizes, void *const *addresses,
+                        atomic_int *failed_site);
+
+// Runs the program on a block of any size that starts at `position`, which has an entry per axis.
+// `block` holds SYM_RESULT on the way in and the emitted value on the way out. Its rows are `pitch`
+// elements apart, and have room up to a multiple of LANES.
+void tile_run(tile_machine *m, const int64_t *position, int64_t rows, int64_t columns, void *block, int64_t pitch);
+
+#endif

@@ -1,0 +1,179 @@
+// Turns expressions into the steps of a tile program.
+#include "cpu/tile.h"
+
+typedef struct {
+  const simd *set;
+  arena *arena;
+  size_table *sizes;
+  tile_program *program;
+  map scalars, registers, widened; // by expression
+} compiler;
+
+static const tile_address NO_ADDRESS = {-1, -1, -1, -1, -1, -1};
+
+static int register_of(compiler *c, sym e);
+
+static sym find_result(sym_rewriter *rewriter, sym e) {
+  if (e->kind == SYM_RESULT) *(bool *)rewriter->context = true;
+  return e->flags & SYM_HAS_DATA ? NULL : e;
+}
+
+static tile_form form_of(const compiler *c, sym e) {
+  bool has_result = false;
+  sym_rewrite(e, find_result, &has_result);
+  if (has_result) return VARIES_BY_BOTH;
+  return (tile_form)(sym_uses_axis(e, c->program->column_axis) | sym_uses_axis(e, c->program->row_axis) << 1);
+}
+
+static int add_step(compiler *c, tile_step step, int *counter) {
+  step.target = counter ? (*counter)++ : -1;
+  PUSH(c->arena, c->program->steps, step);
+  return step.target;
+}
+
+static int scalar_of(compiler *c, sym e);
+
+static int compute_scalar(compiler *c, sym e) {
+  if (sym_is_uniform(e)) {
+    PUSH(c->arena, c->program->sizes, (tile_size){c->program->scalars, size_table_slot(c->sizes, e)});
+    return c->program->scalars++;
+  }
+  if (e->kind == SYM_SUM || e->kind == SYM_PRODUCT) return scalar_of(c, sym_as_operations(e));
+  tile_step step = {STEP_POSITION, .type = e->type, .op = e->op, .number = (int)e->value.i, .address = NO_ADDRESS};
+  if (e->kind == SYM_INDEX) return add_step(c, step, &c->program->scalars);
+  for (; step.count < e->count; step.count++) step.args[step.count] = scalar_of(c, e->args[step.count]);
+  step.from = e->args[0]->type;
+  step.kind = e->op == OP_IADD ? STEP_ADD : e->op == OP_IMUL ? STEP_MULTIPLY : STEP_SCALAR_APPLY;
+  if (e->kind == SYM_CHECK) step.kind = STEP_SCALAR_CHECK;
+  if (e->kind == SYM_LOAD) {
+    step.kind = STEP_SCALAR_LOAD;
+    step.from = loop_source(e)->type;
+    step.number = loop_source(e)->id;
+  }
+  return add_step(c, step, &c->program->scalars);
+}
+
+static int scalar_of(compiler *c, sym e) {
+  int known = map_get_index(&c->scalars, e);
+  if (known < 0) map_put_index(&c->scalars, e, known = compute_scalar(c, e));
+  return known;
+}
+
+// A register with the value of `e`, for an operation of the given form.
+static int operand(compiler *c, sym e, tile_form form) {
+  tile_form own = form_of(c, e);
+  if (own != VARIES_NOT && !(own == VARIES_BY_ROW && form == VARIES_BY_BOTH)) return register_of(c, e);
+  int known = map_get_index(&c->widened, e);
+  if (known >= 0) return known;
+  tile_step step = {own ? STEP_SPREAD : STEP_SPLAT, form, e->type, .count = own != VARIES_NOT, .address = NO_ADDRESS};
+  step.args[0] = own ? register_of(c, e) : scalar_of(c, e);
+  if (sym_is_uniform(e)) {
+    known = step.target = c->program->registers++;
+    PUSH(c->arena, c->program->splats, step);
+  } else {
+    known = add_step(c, step, &c->program->registers);
+  }
+  map_put_index(&c->widened, e, known);
+  return known;
+}
+
+static bool split(const compiler *c, sym e, int axis, sym *stride, sym *rest) {
+  return sym_split_axis(e, axis, stride, rest) && form_of(c, *stride) == VARIES_NOT;
+}
+
+// The address as strides, or false if it is not affine across the tile.
+static bool try_affine(compiler *c, sym e, tile_form form, tile_address *address) {
+  sym across, down, rest;
+  if (!split(c, e, c->program->column_axis, &across, &rest) || !split(c, rest, c->program->row_axis, &down, &rest) ||
+      form_of(c, rest) != VARIES_NOT)
+    return false;
+  *address = NO_ADDRESS;
+  address->base = scalar_of(c, e);
+  address->row_stride = scalar_of(c, down);
+  address->column_stride = scalar_of(c, form == VARIES_BY_ROW ? down : across);
+  return true;
+}
+
+static tile_address address_of(compiler *c, sym e, tile_form form) {
+  tile_address address = NO_ADDRESS;
+  sym across, rest;
+  if (try_affine(c, e, form, &address)) return address;
+  if (form == VARIES_BY_BOTH && split(c, e, c->program->column_axis, &across, &rest) && form_of(c, rest) == VARIES_BY_ROW) {
+    address.rows = register_of(c, rest);
+    address.base = scalar_of(c, sym_sub(e, rest));
+    address.column_stride = scalar_of(c, across);
+  } else {
+    address.each = operand(c, e, form);
+  }
+  return address;
+}
+
+static int compute_register(compiler *c, sym e) {
+  tile_step step = {STEP_RAMP, form_of(c, e), e->type, .op = e->op, .number = (int)e->value.i, .address = NO_ADDRESS};
+  if (e->kind == SYM_RESULT) {
+    step.kind = STEP_RESULT;
+  } else if (e->kind == SYM_LOAD) {
+    step.kind = STEP_LOAD;
+    step.from = loop_source(e)->type;
+    step.number = loop_source(e)->id;
+    step.address = address_of(c, e->args[0], step.form);
+    if (e->count > 1) step.address.limit = scalar_of(c, e->args[1]);
+  } else if (e->kind == SYM_APPLY || e->kind == SYM_CHECK) {
+    step.kind = e->kind == SYM_APPLY ? STEP_APPLY : STEP_CHECK;
+    for (; step.count < e->count; step.count++) step.args[step.count] = operand(c, e->args[step.count], step.form);
+    if (e->kind == SYM_APPLY) step.function = c->set->operation(e->op, e->args[e->op == OP_SELECT]->type, e->type);
+  } else if (!try_affine(c, e, step.form, &step.address)) {
+    return register_of(c, sym_as_operations(e));
+  }
+  return add_step(c, step, &c->program->registers);
+}
+
+static int register_of(compiler *c, sym e) {
+  int known = map_get_index(&c->registers, e);
+  if (known < 0) map_put_index(&c->registers, e, known = compute_register(c, e));
+  return known;
+}
+
+// The registers that a step reads.
+static int registers_read(const tile_step *step, int *read) {
+  int count = 0;
+  for (int k = 0; step->kind >= STEP_SPLAT && k < step->count; k++) read[count++] = step->args[k];
+  if (step->address.rows >= 0) read[count++] = step->address.rows;
+  if (step->address.each >= 0) read[count++] = step->address.each;
+  return count;
+}
+
+// Registers share slots where their lives do not overlap, so that few cache lines are in use.
+static void assign_slots(compiler *c) {
+  tile_program *p = c->program;
+  int *last_use = NEW(c->arena, int, p->registers), *holder = NEW(c->arena, int, p->registers), read[5];
+  for (int at = 0; at < p->steps.count; at++)
+    for (int k = registers_read(&p->steps.items[at], read) - 1; k >= 0; k--) last_use[read[k]] = at;
+  for (int at = 0; at < p->steps.count; at++) {
+    tile_step *step = &p->steps.items[at];
+    if (step->kind < STEP_SPLAT || step->kind >= STEP_RESULT) continue;
+    while (step->slot < p->slots && last_use[holder[step->slot]] >= at) step->slot++;
+    p->slots = (int)max64(p->slots, step->slot + 1);
+    holder[step->slot] = step->target;
+  }
+}
+
+tile_program *tile_compile(const simd *set, size_table *sizes, int row_axis, int column_axis,
+                           const loop_store *stores, int store_count, scalar_op combine, sym emitted) {
+  arena *a = sizes->slots.arena;
+  compiler c = {set, a, sizes, NEW(a, tile_program, 1), {a}, {a}, {a}};
+  c.program->row_axis = row_axis;
+  c.program->column_axis = column_axis;
+  for (const loop_store *store = stores; store_count--; store++) {
+    tile_step step = {STEP_STORE, VARIES_BY_BOTH, store->value->type, store->buffer->type, combine, .count = 1,
+                      .number = store->buffer->id};
+    step.args[0] = operand(&c, store->value, VARIES_BY_BOTH);
+    step.address = address_of(&c, store->address, VARIES_BY_BOTH);
+    add_step(&c, step, NULL);
+  }
+  if (emitted && emitted->kind != SYM_RESULT)
+    add_step(&c, (tile_step){STEP_EMIT, VARIES_BY_BOTH, emitted->type, .args = {operand(&c, emitted, VARIES_BY_BOTH)},
+                             .count = 1, .address = NO_ADDRESS}, NULL);
+  assign_slots(&c);
+  return c.program;
+}

@@ -1,0 +1,275 @@
+// Runs the steps of a tile program.
+#include "cpu/tile.h"
+
+// A slot is a little over a multiple of 4 KiB, so that slots fall in different cache sets.
+enum { SLOT_BYTES = TILE_ELEMENTS * 8 + 320, SPLAT_BYTES = LANES * 8 };
+
+typedef struct {
+  tile_machine *machine;
+  int64_t position[MAX_AXES];
+  int64_t rows, columns;
+  char *block;
+  int64_t block_pitch, block_offset;
+} tile;
+
+static size_t aligned_size(size_t count, size_t size) { return (size_t)round_up((int64_t)(count * size), 64); }
+
+size_t tile_workspace(const tile_program *p) {
+  return aligned_size((size_t)p->scalars, sizeof(scalar)) + aligned_size((size_t)p->registers, sizeof(lanes)) +
+         (size_t)p->splats.count * SPLAT_BYTES + (size_t)p->slots * SLOT_BYTES;
+}
+
+static size_t width_of(dtype type) { return type == DTYPE_F32 ? 4 : 8; }
+
+static char *row_of(lanes x, dtype type, int64_t row) { return (char *)x.data + row * x.pitch * (int64_t)width_of(type); }
+
+static lanes splat(void *data, dtype type, scalar value) {
+  for (int lane = 0; lane < LANES; lane++) {
+    if (type == DTYPE_F32)
+      ((float *)data)[lane] = (float)value.f;
+    else
+      memcpy((int64_t *)data + lane, &value, sizeof value);
+  }
+  return (lanes){data, 0, 0};
+}
+
+tile_machine tile_start(const tile_program *p, void *workspace, const scalar *sizes, void *const *addresses,
+                        atomic_int *failed_site) {
+  tile_machine m = {p, addresses, failed_site, workspace};
+  m.registers = (lanes *)((char *)workspace + aligned_size((size_t)p->scalars, sizeof(scalar)));
+  m.splats = (char *)m.registers + aligned_size((size_t)p->registers, sizeof(lanes));
+  m.slots = m.splats + (size_t)p->splats.count * SPLAT_BYTES;
+  EACH(size, p->sizes) m.scalars[size->scalar] = sizes[size->slot];
+  for (int k = 0; k < p->splats.count; k++) {
+    const tile_step *step = &p->splats.items[k];
+    m.registers[step->target] = splat(m.splats + (size_t)k * SPLAT_BYTES, step->type, m.scalars[step->args[0]]);
+  }
+  return m;
+}
+
+static int64_t check(const tile_machine *m, const tile_step *step, int64_t index, int64_t size) {
+  index = checked_index(index, size);
+  if (index < 0) *m->failed_site = step->number + 1;
+  return max64(index, 0);
+}
+
+static scalar run_scalar_step(const tile *t, const tile_step *step) {
+  const tile_machine *m = t->machine;
+  if (step->kind == STEP_POSITION) return (scalar){.i = t->position[step->number]};
+  scalar a = m->scalars[step->args[0]], b = m->scalars[step->args[1]];
+  switch (step->kind) {
+  case STEP_ADD: return (scalar){.i = (int64_t)((uint64_t)a.i + (uint64_t)b.i)};
+  case STEP_MULTIPLY: return (scalar){.i = (int64_t)((uint64_t)a.i * (uint64_t)b.i)};
+  case STEP_SCALAR_CHECK: return (scalar){.i = check(m, step, a.i, b.i)};
+  case STEP_SCALAR_LOAD:
+    if (step->count > 1 && (uint64_t)a.i >= (uint64_t)b.i) return (scalar){0};
+    return dtype_load(step->from, m->addresses[step->number], a.i);
+  default: return scalar_apply(step->op, step->from, step->type, (scalar[]){a, b, m->scalars[step->args[2]]});
+  }
+}
+
+// The addresses of one row: start + column * stride, or each[column & mask].
+typedef struct {
+  int64_t start, stride;
+  const int64_t *each;
+  int64_t mask;
+} row_address;
+
+// Addresses under a guard may be anything, so they wrap.
+static int64_t advance(int64_t start, int64_t steps, int64_t stride) {
+  return (int64_t)((uint64_t)start + (uint64_t)steps * (uint64_t)stride);
+}
+
+static int64_t lane_index(int64_t column, int64_t mask) { return mask ? column : column % LANES; }
+
+static inline row_address address_row(const tile_machine *m, const tile_address *a, int64_t row) {
+  if (a->each >= 0) {
+    lanes each = m->registers[a->each];
+    return (row_address){.each = (const int64_t *)row_of(each, DTYPE_I64, row), .mask = each.mask};
+  }
+  int64_t base = m->scalars[a->base].i;
+  return (row_address){a->rows >= 0 ? advance(base, 1, ((const int64_t *)m->registers[a->rows].data)[row])
+                                    : advance(base, row, m->scalars[a->row_stride].i),
+                       m->scalars[a->column_stride].i};
+}
+
+static inline int64_t address_at(row_address a, int64_t column) {
+  return a.each ? a.each[lane_index(column, a.mask)] : advance(a.start, column, a.stride);
+}
+
+static bool is_run(row_address a, int64_t count, uint64_t limit) {
+  return !a.each && a.stride == 1 && (uint64_t)a.start < limit && (uint64_t)count <= limit - (uint64_t)a.start;
+}
+
+#define GATHER(NAME, T, Wide, widen) \
+  case DTYPE_##NAME: \
+    for (int64_t c = 0; c < count; c++) { \
+      int64_t at = address_at(a, c); \
+      ((Wide *)out)[c] = (uint64_t)at < limit ? (Wide)widen(((const T *)data)[at]) : 0; \
+    } \
+    return;
+#define GATHER_INT(NAME, number, name, T, widen, narrow) GATHER(NAME, T, int64_t, widen)
+
+static void gather(dtype stored, const void *data, row_address a, uint64_t limit, int64_t count, void *out) {
+  switch (stored) {
+    GATHER(F32, float, float, )
+    GATHER(F64, double, double, )
+    GATHER(F16, uint16_t, float, half_to_float)
+    GATHER(BF16, uint16_t, float, bfloat_to_float)
+    INT_DTYPES(GATHER_INT)
+  default: return;
+  }
+}
+
+static lanes load(const tile_machine *m, const tile_step *step, lanes out, int64_t rows, int64_t columns) {
+  const tile_address *a = &step->address;
+  char *data = m->addresses[step->number];
+  uint64_t limit = a->limit < 0 ? INT64_MAX : (uint64_t)m->scalars[a->limit].i;
+  int64_t width = (int64_t)width_of(step->type);
+  bool same = step->from == step->type;
+  // Whole runs of the right type are used where they lie.
+  if (same && a->row_stride >= 0 && columns % LANES == 0) {
+    row_address first = address_row(m, a, 0);
+    if (is_run(first, columns, limit) && is_run(address_row(m, a, rows - 1), columns, limit))
+      return (lanes){data + first.start * width, rows > 1 ? m->scalars[a->row_stride].i : 0, -1};
+  }
+  for (int64_t r = 0; r < rows; r++) {
+    row_address from = address_row(m, a, r);
+    char *row = row_of(out, step->type, r);
+    // What lies past the row is computed on, so it must not be a slow subnormal.
+    if (columns % LANES) memset(row + (out.pitch - LANES) * width, 0, (size_t)(LANES * width));
+    if (same && is_run(from, columns, limit))
+      memcpy(row, data + from.start * width, (size_t)(columns * width));
+    else
+      gather(step->from, data, from, limit, columns, row);
+  }
+  return out;
+}
+
+static void copy_row(char *to, lanes from, dtype type, int64_t row, int64_t columns) {
+  int64_t width = (int64_t)width_of(type), piece = from.mask ? columns : LANES;
+  for (int64_t c = 0; c < columns; c += piece) memcpy(to + c * width, row_of(from, type, row), (size_t)(min64(piece, columns - c) * width));
+}
+
+#define SCATTER(NAME, T, Wide, narrow) \
+  case DTYPE_##NAME: \
+    for (int64_t c = 0; c < count; c++) { \
+      int64_t at = address_at(a, c); \
+      if (at >= 0) ((T *)data)[at] = narrow(((const Wide *)values)[lane_index(c, mask)]); \
+    } \
+    return;
+#define SCATTER_INT(NAME, number, name, T, widen, narrow) SCATTER(NAME, T, int64_t, narrow)
+
+static void scatter(dtype stored, void *data, row_address a, int64_t count, const void *values, int64_t mask) {
+  switch (stored) {
+    SCATTER(F32, float, float, )
+    SCATTER(F64, double, double, )
+    SCATTER(F16, uint16_t, float, half_from_float)
+    SCATTER(BF16, uint16_t, float, bfloat_from_float)
+    INT_DTYPES(SCATTER_INT)
+  default: return;
+  }
+}
+
+static void combine(const tile_step *step, void *data, row_address a, int64_t count, const void *values, int64_t mask) {
+  for (int64_t c = 0; c < count; c++) {
+    int64_t at = address_at(a, c);
+    if (at < 0) continue;
+    scalar both[] = {dtype_load(step->from, data, at), dtype_load(step->type, values, lane_index(c, mask))};
+    dtype_store(step->from, data, at, scalar_apply(step->op, step->type, step->type, both));
+  }
+}
+
+static void store(const tile *t, const tile_step *step) {
+  const tile_machine *m = t->machine;
+  lanes values = m->registers[step->args[0]];
+  char *data = m->addresses[step->number];
+  for (int64_t r = 0; r < t->rows; r++) {
+    row_address to = address_row(m, &step->address, r);
+    if (step->from == step->type && !step->op && is_run(to, t->columns, INT64_MAX))
+      copy_row(data + to.start * (int64_t)width_of(step->type), values, step->type, r, t->columns);
+    else if (step->op)
+      combine(step, data, to, t->columns, row_of(values, step->type, r), values.mask);
+    else
+      scatter(step->from, data, to, t->columns, row_of(values, step->type, r), values.mask);
+  }
+}
+
+static lanes block_of(const tile *t, dtype type) {
+  return (lanes){t->block + t->block_offset * (int64_t)width_of(type), t->block_pitch, -1};
+}
+
+static lanes spread(const tile_step *step, const void *by_row, void *data, int64_t rows) {
+  for (int64_t r = 0; r < rows; r++)
+    for (int lane = 0; lane < LANES; lane++) {
+      if (step->type == DTYPE_F32)
+        ((float *)data)[r * LANES + lane] = ((const float *)by_row)[r];
+      else
+        memcpy((int64_t *)data + r * LANES + lane, (const int64_t *)by_row + r, 8);
+    }
+  return (lanes){data, LANES, 0};
+}
+
+static void run_indices(const tile_machine *m, const tile_step *step, lanes out, int64_t rows, int64_t columns) {
+  for (int64_t r = 0; r < rows; r++) {
+    int64_t *row = (int64_t *)row_of(out, DTYPE_I64, r);
+    if (step->kind == STEP_RAMP) {
+      row_address a = address_row(m, &step->address, r);
+      for (int64_t c = 0, value = a.start; c < out.pitch; c++, value = advance(value, 1, a.stride)) row[c] = value;
+      continue;
+    }
+    lanes index = m->registers[step->args[0]];
+    const int64_t *given = (const int64_t *)row_of(index, DTYPE_I64, r), *size = m->registers[step->args[1]].data;
+    for (int64_t c = 0; c < out.pitch; c++) row[c] = c < columns ? check(m, step, given[lane_index(c, index.mask)], *size) : 0;
+  }
+}
+
+static lanes run_vector_step(const tile *t, const tile_step *step) {
+  const tile_machine *m = t->machine;
+  int64_t rows = step->form == VARIES_BY_BOTH ? t->rows : 1, columns = step->form == VARIES_BY_ROW ? t->rows : t->columns;
+  lanes out = {m->slots + (size_t)step->slot * SLOT_BYTES, round_up(columns, LANES), -1};
+  switch (step->kind) {
+  case STEP_SPLAT: return splat(out.data, step->type, m->scalars[step->args[0]]);
+  case STEP_SPREAD: return spread(step, m->registers[step->args[0]].data, out.data, t->rows);
+  case STEP_RESULT: return block_of(t, step->type);
+  case STEP_LOAD: out = load(m, step, out, rows, columns); break;
+  case STEP_APPLY:
+    step->function(out, (lanes[]){m->registers[step->args[0]], m->registers[step->args[1]], m->registers[step->args[2]]}, rows, columns);
+    break;
+  default: run_indices(m, step, out, rows, columns);
+  }
+  if (rows == 1) out.pitch = 0;
+  return out;
+}
+
+static void run_tile(const tile *t) {
+  tile_machine *m = t->machine;
+  EACH(step, m->program->steps) {
+    if (step->kind < STEP_SPLAT)
+      m->scalars[step->target] = run_scalar_step(t, step);
+    else if (step->kind < STEP_STORE)
+      m->registers[step->target] = run_vector_step(t, step);
+    else if (step->kind == STEP_STORE)
+      store(t, step);
+    else
+      for (int64_t r = 0; r < t->rows; r++)
+        copy_row(row_of(block_of(t, step->type), step->type, r), m->registers[step->args[0]], step->type, r, t->columns);
+  }
+}
+
+void tile_run(tile_machine *m, const int64_t *position, int64_t rows, int64_t columns, void *block, int64_t pitch) {
+  if (!rows || !columns || !m->program->steps.count) return;
+  tile t = {m, .block = block, .block_pitch = pitch};
+  memcpy(t.position, position, sizeof t.position);
+  int row_axis = m->program->row_axis, column_axis = m->program->column_axis;
+  int64_t width = round_up(ceil_div(columns, ceil_div(columns, TILE_ELEMENTS)), LANES), height = TILE_ELEMENTS / width;
+  for (int64_t r = 0; r < rows; r += height)
+    for (int64_t c = 0; c < columns; c += width) {
+      t.position[row_axis] = position[row_axis] + r;
+      t.position[column_axis] = position[column_axis] + c;
+      t.rows = min64(height, rows - r);
+      t.columns = min64(width, columns - c);
+      t.block_offset = r * pitch + c;
+      run_tile(&t);
+    }
+}

@@ -1,0 +1,36 @@
+// Runs an executable. A context belongs to one thread at a time.
+#ifndef PLIANT_EXEC_CONTEXT_H
+#define PLIANT_EXEC_CONTEXT_H
+
+#include "exec/executable.h"
+
+typedef struct {
+  dtype type;
+  int rank; // -1 if it is not known
+  int64_t shape[MAX_RANK];
+  void *data;
+  bool on_device;
+} exec_tensor;
+
+typedef struct {
+  const exec_tensor *inputs; // in the model's order, of the types and ranks that it declares
+  exec_tensor *outputs;
+  uint64_t seed;
+  bool outputs_on_device, profile;
+  void *(*allocate)(void *user, int output, size_t size);
+  void *user;
+} exec_call;
+
+typedef struct context context;
+
+status *context_create(executable *e, context **result);
+void context_destroy(context *c);
+status *context_run(context *c, const exec_call *call);
+
+// Calls `report` for each kernel of the last run, which must have been profiled and succeeded.
+void context_each_kernel(const context *c, void (*report)(void *user, const loop_kernel *k, double seconds, double flops), void *user);
+
+// Sets the outputs' types and shapes, with -1 for what depends on data. Safe to call from many threads.
+status *exec_output_shapes(executable *e, const exec_call *call);
+
+#endif

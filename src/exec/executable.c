@@ -1,0 +1,61 @@
+// The compiler's pipeline, from a parsed model to a device's code.
+#include "exec/executable.h"
+
+#include "onnx/import.h"
+#include "passes/passes.h"
+
+typedef struct {
+  const executable *executable;
+  const witness *witness;
+  variant *result;
+} build_job;
+
+static void build(void *argument) {
+  const build_job *job = argument;
+  device *d = job->executable->device;
+  ir_module *module = onnx_import(&job->result->arena, job->executable->model, job->witness);
+  if (!d->lowering.plain) passes_run(module, &(pass_options){d->head_multiple, d->largest_head});
+  plan *p = plan_build(module, loop_lower(module, &d->lowering));
+  d->functions->build(d, p, &job->result->code);
+  job->result->plan = p;
+}
+
+static void release(const executable *e, variant *v) {
+  if (v->code) e->device->functions->release(e->device, v->code);
+  arena_free(&v->arena);
+  *v = (variant){0};
+}
+
+static status *add_variant(executable *e, const witness *w) {
+  if (e->count == MAX_VARIANTS)
+    return status_new(STATUS_UNSUPPORTED, "calls have changed this model's ranks, axes or branches in more than %d ways, "
+                      "which is the limit for one engine", MAX_VARIANTS);
+  build_job job = {e, w, &e->variants[e->count]};
+  status *failure = arena_try(build, &job);
+  if (failure)
+    release(e, job.result);
+  else
+    e->count++;
+  return failure;
+}
+
+status *executable_require(executable *e, int number, const witness *w) {
+  if (number < e->count) return NULL;
+  pthread_mutex_lock(&e->building);
+  status *failure = number < e->count ? NULL : add_variant(e, w);
+  pthread_mutex_unlock(&e->building);
+  return failure;
+}
+
+status *executable_start(executable *e, const onnx_model *model, device *d) {
+  e->model = model;
+  e->device = d;
+  pthread_mutex_init(&e->building, NULL);
+  return executable_require(e, 0, NULL);
+}
+
+void executable_finish(executable *e) {
+  if (!e->model) return;
+  for (int k = 0; k < e->count; k++) release(e, &e->variants[k]);
+  pthread_mutex_destroy(&e->building);
+}

@@ -1,0 +1,191 @@
+// Gives every buffer of a run its address.
+#include <stdlib.h>
+
+#include "exec/run.h"
+
+// Kernels on a GPU load this many bytes at a time.
+enum { GPU_ALIGNMENT = 16 };
+
+#define LARGEST_BUFFER ((int64_t)1 << 46)
+#define MOST_SLACK ((int64_t)256 << 20)
+
+void block_free(context *c, block *b) {
+  if (b->memory) c->device->free(c->queue, b->memory);
+  *b = (block){0};
+}
+
+static status *block_allocate(context *c, block *b, int64_t size) {
+  // Room to spare, so that lengths which creep upwards seldom allocate.
+  int64_t roomy = size + min64(size / 2, MOST_SLACK) + PLAN_ALIGNMENT;
+  void *memory = NULL;
+  status *failure = c->device->allocate(c->queue, (size_t)roomy, &memory);
+  if (failure) {
+    status_free(failure);
+    TRY(c->device->allocate(c->queue, (size_t)(roomy = max64(size, 1)), &memory));
+  }
+  *b = (block){memory, roomy};
+  return NULL;
+}
+
+status *block_reserve(context *c, block *b, int64_t size) {
+  if (b->memory && size <= b->capacity) return NULL;
+  block_free(c, b);
+  return block_allocate(c, b, size);
+}
+
+status *block_extend(context *c, block *b, int64_t used, int64_t size) {
+  if (!used || size <= b->capacity) return block_reserve(c, b, size);
+  block larger;
+  TRY(block_allocate(c, &larger, size));
+  status *failure = run_copy(c, larger.memory, b->memory, used, COPY_ON_DEVICE);
+  block_free(c, b);
+  *b = larger;
+  return failure;
+}
+
+status *run_copy(context *c, void *to, const void *from, int64_t size, copy_kind kind) {
+  return size ? c->device->copy(c->queue, to, from, (size_t)size, kind) : NULL;
+}
+
+int64_t run_bytes(dtype type, int rank, const int64_t *shape) {
+  uint64_t size = dtype_size(type);
+  for (int k = 0; k < rank; k++) size *= (uint64_t)shape[k];
+  return (int64_t)size;
+}
+
+static int64_t bytes_of(const exec_tensor *t) { return run_bytes(t->type, t->rank, t->shape); }
+static bool is_gpu(const context *c) { return c->executable->device->ordinal >= 0; }
+
+static bool kernels_can_use(const context *c, const exec_tensor *t) {
+  return t->data && t->on_device == is_gpu(c) && (uintptr_t)t->data % (is_gpu(c) ? GPU_ALIGNMENT : dtype_size(t->type)) == 0;
+}
+
+static bool overlaps(const void *a, int64_t a_size, const void *b, int64_t b_size) {
+  return (uintptr_t)a < (uintptr_t)b + (uintptr_t)b_size && (uintptr_t)b < (uintptr_t)a + (uintptr_t)a_size;
+}
+
+// An output of the last run, passed back in, lies where this run will write.
+static bool is_own_output(const context *c, const exec_tensor *t) {
+  EACH(b, c->frame->plan->main->source->outputs) {
+    const block *held = &c->frame->blocks[(*b)->id];
+    if (overlaps(t->data, bytes_of(t), held->memory, held->capacity)) return true;
+  }
+  return false;
+}
+
+status *run_bind_inputs(context *c) {
+  frame *f = c->frame;
+  const loop_buffers *buffers = &f->plan->main->source->inputs;
+  for (int k = 0; k < buffers->count; k++) {
+    const exec_tensor *t = &c->call->inputs[k];
+    int id = buffers->items[k]->id;
+    f->addresses[id] = t->data;
+    if (kernels_can_use(c, t) && !is_own_output(c, t)) continue;
+    TRY(block_reserve(c, &f->blocks[id], bytes_of(t)));
+    f->addresses[id] = f->blocks[id].memory;
+    TRY(run_copy(c, f->addresses[id], t->data, bytes_of(t), t->on_device ? COPY_ON_DEVICE : COPY_TO_DEVICE));
+  }
+  return NULL;
+}
+
+static status *check_sizes(const frame *f, const plan_segment *s, const plan_buffers *buffers) {
+  EACH(b, *buffers) {
+    int64_t size = run_size(f, s, b->bytes_slot);
+    if (size < 0 || size > LARGEST_BUFFER)
+      return status_new(STATUS_MEMORY, "out of memory: %s would make a tensor of %lld bytes", b->buffer->node->origin, (long long)size);
+  }
+  return NULL;
+}
+
+static status *place_scratch(context *c, block *scratch, const plan_segment *s) {
+  frame *f = c->frame;
+  segment_state *state = &f->segments[s->id];
+  bool same = true;
+  for (int k = 0; k < s->scratch.count; k++) {
+    int64_t size = run_size(f, s, s->scratch.items[k].bytes_slot);
+    same &= size == state->placed_sizes[k];
+    state->placed_sizes[k] = size;
+  }
+  if (!same) state->scratch_size = plan_place_scratch(&s->scratch, state->sizes, state->offsets, state->work);
+  TRY(block_reserve(c, scratch, state->scratch_size));
+  for (int k = 0; k < s->scratch.count; k++) f->addresses[s->scratch.items[k].buffer->id] = scratch->memory + state->offsets[k];
+  return NULL;
+}
+
+static status *place_kept(context *c, const plan_segment *s) {
+  frame *f = c->frame;
+  block *kept = &f->segments[s->id].kept;
+  int64_t total = 0;
+  EACH(b, s->kept) total += round_up(run_size(f, s, b->bytes_slot), PLAN_ALIGNMENT);
+  if (s->kept.count) TRY(block_reserve(c, kept, total));
+  total = 0;
+  EACH(b, s->kept) {
+    f->addresses[b->buffer->id] = kept->memory + total;
+    total += round_up(run_size(f, s, b->bytes_slot), PLAN_ALIGNMENT);
+  }
+  return NULL;
+}
+
+// Describes an output to the caller and gets its memory. Sets `direct` if kernels can write there.
+static status *ask_for_output(context *c, const loop_buffer *b, bool *direct) {
+  const exec_call *call = c->call;
+  const loop_program *main = c->frame->plan->main->source;
+  int k = 0;
+  while (main->outputs.items[k] != b) k++;
+  exec_tensor *t = &call->outputs[k];
+  *t = (exec_tensor){b->type, b->shape.count, .on_device = call->outputs_on_device};
+  memcpy(t->shape, c->frame->shapes[b->id], sizeof t->shape);
+  if (!call->allocate) return NULL;
+  t->data = call->allocate(call->user, k, (size_t)bytes_of(t));
+  if (!t->data)
+    return status_new(STATUS_MEMORY, "out of memory: output %s needs %lld bytes", c->executable->model->graph.outputs.items[k].name, (long long)bytes_of(t));
+  *direct = kernels_can_use(c, t);
+  for (int i = 0; i < main->inputs.count; i++) *direct &= !overlaps(t->data, bytes_of(t), call->inputs[i].data, bytes_of(&call->inputs[i]));
+  if (*direct) c->frame->addresses[b->id] = t->data;
+  return NULL;
+}
+
+static status *place_outputs(context *c, bool of_model, const plan_segment *s) {
+  frame *f = c->frame;
+  EACH(b, s->outputs) {
+    int id = b->buffer->id;
+    for (int k = 0; k < b->buffer->shape.count; k++) f->shapes[id][k] = run_size(f, s, b->shape_slots[k]);
+    bool direct = false;
+    if (of_model) TRY(ask_for_output(c, b->buffer, &direct));
+    if (direct) continue;
+    TRY(block_reserve(c, &f->blocks[id], run_size(f, s, b->bytes_slot)));
+    f->addresses[id] = f->blocks[id].memory;
+  }
+  return NULL;
+}
+
+status *run_place(context *c, const plan_program *program, const plan_segment *s) {
+  TRY(check_sizes(c->frame, s, &s->scratch));
+  TRY(check_sizes(c->frame, s, &s->kept));
+  TRY(check_sizes(c->frame, s, &s->outputs));
+  TRY(place_scratch(c, &c->frame->scratch[program->id], s));
+  TRY(place_kept(c, s));
+  return place_outputs(c, program == c->frame->plan->main, s);
+}
+
+static status *reserve_on_host(block *b, int64_t size) {
+  if (b->memory && size <= b->capacity) return NULL;
+  free(b->memory);
+  *b = (block){malloc((size_t)size + 1), size};
+  return b->memory ? NULL : status_new(STATUS_MEMORY, "out of memory: an output needs %lld bytes", (long long)size);
+}
+
+status *run_deliver_outputs(context *c) {
+  const loop_buffers *buffers = &c->frame->plan->main->source->outputs;
+  for (int k = 0; k < buffers->count; k++) {
+    exec_tensor *t = &c->call->outputs[k];
+    void *made = c->frame->addresses[buffers->items[k]->id];
+    if (!t->data && t->on_device == is_gpu(c)) t->data = made;
+    if (!t->data) {
+      TRY(reserve_on_host(&c->host_outputs[k], bytes_of(t)));
+      t->data = c->host_outputs[k].memory;
+    }
+    if (t->data != made) TRY(run_copy(c, t->data, made, bytes_of(t), t->on_device ? COPY_ON_DEVICE : COPY_TO_HOST));
+  }
+  return NULL;
+}

@@ -1,0 +1,210 @@
+// One call: find the variant that covers it, then evaluate, check, place and launch each segment.
+#include "exec/run.h"
+
+#include <stdlib.h>
+
+void run_set_variable(frame *f, sym variable, scalar value) {
+  f->variables[variable->value.i] = value;
+  f->known[variable->value.i] = true;
+}
+
+static status *check_indices(context *c) {
+  int site;
+  TRY(c->device->finish(c->queue, &site));
+  return site ? run_explain_index(c->executable->model, &c->frame->plan->module->sites.items[site - 1]) : NULL;
+}
+
+static status *run_segment(context *c, const plan_program *program, const plan_segment *s) {
+  frame *f = c->frame;
+  segment_state *state = &f->segments[s->id];
+  TRY(run_check_rules(c->executable->model, c->call, f->plan, s, f->variables, state->sizes));
+  if (s == f->plan->main->segments.items) TRY(run_bind_inputs(c));
+  TRY(run_place(c, program, s));
+  device_call call = {state->sizes, f->variables, f->addresses, &state->device_state, c->call->profile ? state->seconds : NULL};
+  if (s->stage->kernels.count) TRY(c->device->launch(c->queue, s, &call));
+  for (int k = 0; c->call->profile && k < s->stage->kernels.count; k++) state->flops[k] += (double)run_size(f, s, s->flops_slots[k]);
+  EACH(step, s->controls) {
+    TRY(run_control(c, s, step));
+    // A bad index must be reported as itself, and not as the odd size that it leads to.
+    if (!step->regions[0]) TRY(check_indices(c));
+  }
+  return NULL;
+}
+
+status *run_program(context *c, const plan_program *program) {
+  EACH(s, program->segments) TRY(run_segment(c, program, s));
+  return NULL;
+}
+
+static void fill_frame(void *argument) {
+  frame *f = argument;
+  arena *a = &f->arena;
+  const plan *p = f->plan;
+  f->variables = NEW(a, scalar, p->module->pool->variables.count);
+  f->known = NEW(a, bool, p->module->pool->variables.count);
+  f->scratch = NEW(a, block, p->programs);
+  f->addresses = arena_copy(a, (const void *)p->addresses, (size_t)p->buffers, sizeof(void *));
+  f->blocks = NEW(a, block, p->buffers);
+  f->shapes = arena_alloc(a, (size_t)p->buffers, sizeof *f->shapes);
+  f->segments = NEW(a, segment_state, p->segments.count);
+  EACH(segment, p->segments) {
+    const plan_segment *s = *segment;
+    f->segments[s->id] = (segment_state){NEW(a, scalar, s->sizes.steps.count), NEW(a, int64_t, s->scratch.count), NEW(a, int64_t, s->scratch.count),
+                                         .work = NEW(a, int, 2 * s->scratch.count), .seconds = NEW(a, double, s->stage->kernels.count),
+                                         .flops = NEW(a, double, s->stage->kernels.count)};
+  }
+}
+
+static status *enter_frame(context *c, int number) {
+  if (!c->frames[number]) {
+    frame *f = calloc(1, sizeof *f);
+    if (!f) return status_out_of_memory();
+    f->plan = c->executable->variants[number].plan;
+    status *failure = arena_try(fill_frame, f);
+    if (failure) {
+      arena_free(&f->arena);
+      free(f);
+      return failure;
+    }
+    c->frames[number] = f;
+  }
+  frame *f = c->frame = c->frames[number];
+  run_bind_axes(f->plan, c->call, f->variables, f->known);
+  if (!c->call->profile) return NULL;
+  EACH(s, f->plan->segments)
+    for (int k = 0; k < (*s)->stage->kernels.count; k++) f->segments[(*s)->id].seconds[k] = f->segments[(*s)->id].flops[k] = 0;
+  return NULL;
+}
+
+// The search for a variant that covers a call. `attempt` tries one, and leaves what it saw.
+typedef struct search {
+  executable *executable;
+  const exec_call *call;
+  status *(*attempt)(struct search *s, int number);
+  context *context;
+  arena arena;
+  witness witness;
+  const scalar *variables;
+  const bool *known;
+} search;
+
+static void observe(search *s, const plan *p) {
+  const sym_pool *pool = p->module->pool;
+  for (int k = 0; k < pool->variables.count; k++)
+    if (s->known[k]) PUSH(&s->arena, s->witness, (observation){pool->variables.items[k].key, s->variables[k]});
+}
+
+static void try_variants(void *argument) {
+  search *s = argument;
+  for (int number = 0;; number++) {
+    status *failure = executable_require(s->executable, number, &s->witness);
+    if (failure && failure->code == STATUS_MODEL) fail_with(run_blame_inputs(s->executable->model, s->call, failure));
+    fail_on(failure);
+    failure = s->attempt(s, number);
+    if (!failure || failure->code != STATUS_ASSUMPTION) {
+      fail_on(failure);
+      return;
+    }
+    status_free(failure);
+    observe(s, s->executable->variants[number].plan);
+  }
+}
+
+static status *find_variant(search *s) {
+  status *failure = arena_try(try_variants, s);
+  arena_free(&s->arena);
+  return failure;
+}
+
+static status *attempt_run(search *s, int number) {
+  context *c = s->context;
+  TRY(enter_frame(c, number));
+  s->variables = c->frame->variables;
+  s->known = c->frame->known;
+  status *failure = run_program(c, c->frame->plan->main);
+  // The caller may free its memory as soon as it has an error, so nothing may still be running.
+  if (failure) {
+    status_free(check_indices(c));
+    return failure;
+  }
+  failure = run_deliver_outputs(c);
+  status *bad_index = check_indices(c);
+  if (failure) status_free(bad_index);
+  return failure ? failure : bad_index;
+}
+
+status *context_run(context *c, const exec_call *call) {
+  bool waits = false;
+  for (int k = 0; k < c->executable->model->graph.inputs.count; k++) waits |= call->inputs[k].on_device;
+  if (c->device->enter) TRY(c->device->enter(c->queue, waits));
+  c->call = call;
+  status *failure = find_variant(&(search){c->executable, call, attempt_run, c});
+  if (c->device->leave) c->device->leave(c->queue);
+  return failure;
+}
+
+static status *attempt_shapes(search *s, int number) {
+  const plan *p = s->executable->variants[number].plan;
+  const plan_segment *first = p->main->segments.items;
+  scalar *variables = NEW(&s->arena, scalar, p->module->pool->variables.count);
+  bool *known = NEW(&s->arena, bool, p->module->pool->variables.count);
+  s->variables = variables;
+  s->known = known;
+  run_bind_axes(p, s->call, variables, known);
+  TRY(run_check_rules(s->executable->model, s->call, p, first, variables, NEW(&s->arena, scalar, first->sizes.steps.count)));
+  const ir_nodes *outputs = &p->module->main->outputs;
+  for (int k = 0; k < outputs->count; k++) {
+    const ir_node *x = outputs->items[k];
+    exec_tensor *t = &s->call->outputs[k];
+    *t = (exec_tensor){x->type, x->shape.count};
+    for (int d = 0; d < t->rank; d++) {
+      t->shape[d] = x->shape.at[d]->flags & SYM_HAS_LATE ? -1 : size_evaluate(&s->arena, x->shape.at[d], variables).i;
+    }
+  }
+  return NULL;
+}
+
+status *exec_output_shapes(executable *e, const exec_call *call) { return find_variant(&(search){e, call, attempt_shapes}); }
+
+status *context_create(executable *e, context **result) {
+  context *c = calloc(1, sizeof *c);
+  if (!c) return status_out_of_memory();
+  *c = (context){e, e->device->functions, .host_outputs = calloc((size_t)e->model->graph.outputs.count, sizeof(block))};
+  status *failure = c->host_outputs ? c->device->open(e->device, &c->queue) : status_out_of_memory();
+  if (failure)
+    context_destroy(c);
+  else
+    *result = c;
+  return failure;
+}
+
+static void free_frame(context *c, frame *f) {
+  for (int k = 0; k < f->plan->buffers; k++) block_free(c, &f->blocks[k]);
+  for (int k = 0; k < f->plan->programs; k++) block_free(c, &f->scratch[k]);
+  for (int k = 0; k < f->plan->segments.count; k++) {
+    block_free(c, &f->segments[k].kept);
+    if (f->segments[k].device_state) c->device->forget(c->queue, f->segments[k].device_state);
+  }
+  arena_free(&f->arena);
+  free(f);
+}
+
+void context_destroy(context *c) {
+  if (!c) return;
+  status *failure = c->queue && c->device->enter ? c->device->enter(c->queue, false) : NULL;
+  for (int k = 0; k < MAX_VARIANTS; k++)
+    if (c->frames[k]) free_frame(c, c->frames[k]);
+  if (c->queue && c->device->leave && !failure) c->device->leave(c->queue);
+  status_free(failure);
+  if (c->queue) c->device->close(c->queue);
+  for (int k = 0; c->host_outputs && k < c->executable->model->graph.outputs.count; k++) free(c->host_outputs[k].memory);
+  free(c->host_outputs);
+  free(c);
+}
+
+void context_each_kernel(const context *c, void (*report)(void *user, const loop_kernel *k, double seconds, double flops), void *user) {
+  EACH(s, c->frame->plan->segments) {
+    const segment_state *state = &c->frame->segments[(*s)->id];
+    for (int k = 0; k < (*s)->stage->kernels.count; k++) report(user, (*s)->stage->kernels.items[k], state->seconds[k], state->flops[k]);
+  }
+}

@@ -1,0 +1,74 @@
+// The state of a run, and its steps. For src/exec only.
+#ifndef PLIANT_EXEC_RUN_H
+#define PLIANT_EXEC_RUN_H
+
+#include "exec/context.h"
+
+// Device memory that only grows.
+typedef struct {
+  char *memory;
+  int64_t capacity;
+} block;
+
+typedef struct {
+  scalar *sizes;
+  int64_t *placed_sizes, *offsets, scratch_size; // the last placement, and the sizes that it was for
+  int *work;
+  block kept;
+  void *device_state;
+  double *seconds, *flops; // per kernel, when profiling
+} segment_state;
+
+// What a context holds for one variant.
+typedef struct {
+  arena arena;
+  const plan *plan;
+  scalar *variables;
+  bool *known; // per variable: whether this run has set it
+  segment_state *segments;
+  block *scratch; // per program
+  // Per buffer:
+  void **addresses;
+  block *blocks;
+  int64_t (*shapes)[MAX_RANK];
+} frame;
+
+struct context {
+  executable *executable;
+  const device_functions *device;
+  device_queue *queue;
+  frame *frames[MAX_VARIANTS];
+  frame *frame; // of the run in progress, or the last
+  const exec_call *call;
+  block *host_outputs; // in host memory, for a GPU
+};
+
+// memory.c
+status *block_reserve(context *c, block *b, int64_t size);
+// The same, keeping the first `used` bytes.
+status *block_extend(context *c, block *b, int64_t used, int64_t size);
+void block_free(context *c, block *b);
+status *run_copy(context *c, void *to, const void *from, int64_t size, copy_kind kind);
+status *run_bind_inputs(context *c);
+status *run_place(context *c, const plan_program *program, const plan_segment *s);
+status *run_deliver_outputs(context *c);
+
+// run.c
+status *run_program(context *c, const plan_program *program);
+void run_set_variable(frame *f, sym variable, scalar value);
+static inline int64_t run_size(const frame *f, const plan_segment *s, int slot) { return f->segments[s->id].sizes[slot].i; }
+int64_t run_bytes(dtype type, int rank, const int64_t *shape);
+
+// control.c
+status *run_control(context *c, const plan_segment *s, const plan_control *step);
+
+// rules.c
+// Evaluates a segment's table and checks its rules. A broken assumption gives STATUS_ASSUMPTION.
+status *run_check_rules(const onnx_model *model, const exec_call *call, const plan *p, const plan_segment *s,
+                        const scalar *variables, scalar *sizes);
+void run_bind_axes(const plan *p, const exec_call *call, scalar *variables, bool *known);
+// Consumes `cause`, and returns it as a fault of the inputs' shapes.
+status *run_blame_inputs(const onnx_model *model, const exec_call *call, status *cause);
+status *run_explain_index(const onnx_model *model, const ir_site *site);
+
+#endif

@@ -1,0 +1,120 @@
+// Shapes, indices and loads.
+#include "ir/ir.h"
+
+// An expression that reads no tensor is recomputed at each use if it costs no more than this.
+enum { CHEAP = 12 };
+
+void ir_push(ir_axes *axes, sym e) {
+  if (axes->count == MAX_AXES) fail(STATUS_UNSUPPORTED, "it needs more than %d loops", MAX_AXES);
+  axes->at[axes->count++] = e;
+}
+
+ir_axes ir_positions(const ir_axes *shape, int first) {
+  if (first + shape->count > MAX_AXES) fail(STATUS_UNSUPPORTED, "it needs more than %d loops", MAX_AXES);
+  ir_axes index = {0};
+  for (int k = 0; k < shape->count; k++) ir_push(&index, sym_index(first + k, shape->at[k]));
+  return index;
+}
+
+sym ir_size(sym_pool *pool, const ir_axes *shape) {
+  return sym_product(pool, shape->count, shape->at);
+}
+
+int64_t ir_static_size(const ir_axes *shape) {
+  for (int k = 0; k < shape->count; k++)
+    if (sym_is_int(shape->at[k], 0)) return 0;
+  int64_t size = 1;
+  for (int k = 0; k < shape->count; k++)
+    if (!sym_is_const(shape->at[k]) || __builtin_mul_overflow(size, shape->at[k]->value.i, &size))
+      return -1;
+  return size;
+}
+
+bool ir_same_axes(const ir_axes *a, const ir_axes *b) {
+  return a->count == b->count && !memcmp(a->at, b->at, (size_t)a->count * sizeof(sym));
+}
+
+sym ir_flatten_index(sym_pool *pool, const ir_axes *shape, const ir_axes *index) {
+  sym flat = sym_int(pool, 0);
+  for (int k = 0; k < shape->count; k++) flat = sym_add(sym_mul(flat, shape->at[k]), index->at[k]);
+  return flat;
+}
+
+ir_axes ir_unflatten_index(const ir_axes *shape, sym flat) {
+  ir_axes index = {shape->count};
+  for (int k = shape->count - 1; k > 0; k--) {
+    index.at[k] = sym_mod(flat, shape->at[k]);
+    flat = sym_div(flat, shape->at[k]);
+  }
+  if (shape->count) index.at[0] = flat;
+  return index;
+}
+
+ir_axes ir_load_index(sym load) {
+  ir_axes index = {0};
+  for (int k = 0; k < load->count; k++) ir_push(&index, load->args[k]);
+  return index;
+}
+
+sym ir_load(ir_node *x, const ir_axes *index) {
+  return sym_load(x->graph->module->pool, x, x->type, x->shape.count, index->at);
+}
+
+sym ir_expand(const ir_node *x, const ir_axes *index) {
+  return sym_substitute(x->exprs.items[0], index->at);
+}
+
+static sym tracked_element(const ir_node *x, const ir_axes *index, int64_t size) {
+  bool all_equal = true;
+  for (int64_t k = 1; k < size; k++) all_equal &= x->elements[k] == x->elements[0];
+  if (all_equal) return x->elements[0];
+  sym flat = ir_flatten_index(x->graph->module->pool, &x->shape, index);
+  if (!sym_is_const(flat)) return NULL;
+  return x->elements[flat->value.i >= 0 && flat->value.i < size ? flat->value.i : 0];
+}
+
+sym ir_at(ir_node *x, const ir_axes *index) {
+  int64_t size = ir_static_size(&x->shape);
+  if (size == 0) return sym_constant(x->graph->module->pool, x->type, (scalar){0});
+  sym element = x->elements ? tracked_element(x, index, size) : NULL;
+  if (element) return element;
+  if (x->kind == IR_MAP && !(x->exprs.items[0]->flags & (SYM_HAS_DATA | SYM_HAS_CHECK)) &&
+      sym_cost(x->exprs.items[0]) <= CHEAP)
+    return ir_expand(x, index);
+  return ir_load(x, index);
+}
+
+static sym is_inside(const ir_node *x, const ir_axes *index) {
+  sym zero = sym_int(x->graph->module->pool, 0), inside = sym_not(zero);
+  for (int k = 0; k < x->shape.count; k++)
+    inside = sym_and(inside, sym_and(sym_le(zero, index->at[k]), sym_lt(index->at[k], x->shape.at[k])));
+  return inside;
+}
+
+sym ir_at_padded(ir_node *x, const ir_axes *index, sym fill) {
+  if (ir_static_size(&x->shape) == 0) return fill;
+  return sym_select(is_inside(x, index), ir_at(x, index), fill);
+}
+
+static bool is_plain_load(sym e, dtype type) {
+  if (e->kind != SYM_LOAD || ir_source(e)->type != type) return false;
+  for (int k = 0; k < e->count; k++)
+    if (e->args[k]->flags & (SYM_HAS_DATA | SYM_HAS_CHECK)) return false;
+  return true;
+}
+
+bool ir_is_view(const ir_node *x) {
+  return x->kind == IR_MAP && is_plain_load(x->exprs.items[0], x->type);
+}
+
+sym ir_zero_padded_load(const ir_node *x) {
+  if (x->kind != IR_MAP || !sym_is_op(x->exprs.items[0], OP_SELECT)) return NULL;
+  sym value = x->exprs.items[0];
+  for (int side = 1; side <= 2; side++) {
+    sym load = value->args[side];
+    if (!is_plain_load(load, x->type)) continue;
+    ir_axes index = ir_load_index(load);
+    if (value == ir_at_padded(ir_source(load), &index, sym_like(load, 0))) return load;
+  }
+  return NULL;
+}

@@ -1,0 +1,108 @@
+// Questions about a kernel.
+#include "loop/lowering.h"
+
+static sym_pool *pool_of(const loop_kernel *k) { return k->node->graph->module->pool; }
+
+sym_places loop_expressions(loop_kernel *k) {
+  arena *a = pool_of(k)->arena;
+  sym_places places = {0};
+  sym *optional[] = {&k->value, &k->a.address, &k->b.address, &k->v.address};
+  for (int i = 0; i < COUNT_OF(optional); i++)
+    if (*optional[i]) PUSH(a, places, optional[i]);
+  EACH(bound, k->bounds) PUSH(a, places, &bound->position);
+  EACH(store, k->stores) {
+    PUSH(a, places, &store->address);
+    PUSH(a, places, &store->value);
+  }
+  return places;
+}
+
+static void add_read(loop_buffers *buffers, loop_buffer *b) {
+  if (!b) return;
+  EACH(known, *buffers)
+    if (*known == b) return;
+  PUSH(b->length->pool->arena, *buffers, b);
+}
+
+void loop_collect_reads(const loop_kernel *k, loop_buffers *buffers) {
+  sym_places places = loop_expressions((loop_kernel *)k);
+  sym_list loads = {0};
+  EACH(place, places) sym_collect(**place, SYM_LOAD, &loads);
+  EACH(load, loads) add_read(buffers, loop_source(*load));
+  add_read(buffers, k->a.buffer);
+  add_read(buffers, k->weights ? NULL : k->b.buffer);
+  add_read(buffers, k->v.buffer);
+}
+
+sym loop_stride(sym e, int axis) {
+  sym stride = NULL, rest;
+  sym_split_axis(e, axis, &stride, &rest);
+  return stride;
+}
+
+sym loop_origin(sym e, uint32_t axes) {
+  ir_axes zeros = {0};
+  for (int axis = 0; axis < MAX_AXES; axis++)
+    if (axes >> axis & 1) zeros.at[axis] = sym_int(e->pool, 0);
+  return sym_substitute(e, zeros.at);
+}
+
+sym loop_flops(const loop_kernel *k) {
+  sym_pool *pool = pool_of(k);
+  const ir_axes *shape = &k->node->shape, *reduced = &k->node->reduced;
+  if (k->kind == IR_CONTRACT) return sym_scale(sym_mul(ir_size(pool, shape), ir_size(pool, reduced)), 2);
+  if (k->kind != IR_ATTENTION) return sym_int(pool, 0);
+  sym scores = sym_mul(sym_product(pool, shape->count - 1, shape->at), reduced->at[0]);
+  return sym_scale(sym_mul(scores, sym_add(shape->at[shape->count - 1], reduced->at[1])), 2);
+}
+
+const char *loop_kernel_name(const loop_kernel *k) {
+  switch (k->kind) {
+  case IR_MAP: return "map";
+  case IR_REDUCE: return "reduce";
+  case IR_SCAN: return "scan";
+  case IR_SCATTER: return "scatter";
+  case IR_NORMALIZE: return k->node->norm >= NORM_SOFTMAX ? "softmax" : "norm";
+  case IR_CONTRACT: return k->node->reduced.count > 1 ? "conv" : "matmul";
+  default: return "attention";
+  }
+}
+
+// The offset of B at each point of some of the kernel's axes, the others being at 0.
+static const int64_t *offsets_along(sym address, const sym *extents, int first, int count, int64_t *points) {
+  ir_axes shape = {0};
+  for (int d = 0; d < count; d++) ir_push(&shape, extents[d]);
+  *points = ir_static_size(&shape);
+  int64_t *offsets = NEW(address->pool->arena, int64_t, *points);
+  for (int64_t at = 0; at < *points; at++) {
+    ir_axes point = ir_unflatten_index(&shape, sym_int(address->pool, at)), index = {0};
+    for (int d = 0; d < count; d++) index.at[first + d] = point.at[d];
+    offsets[at] = loop_origin(sym_substitute(address, index.at), ~0U)->value.i;
+  }
+  return offsets;
+}
+
+loop_weights loop_describe_weights(const loop_kernel *k) {
+  int column = k->shape.count - 1, inner = column + k->reduced.count;
+  sym address = k->b.address;
+  loop_weights w = {k->b.buffer->node->data, k->b.buffer->type, .inner = k->b_inner->value.i,
+                    .columns = k->shape.at[column]->value.i, .inner_stride = loop_stride(address, inner)->value.i,
+                    .column_stride = loop_stride(address, column)->value.i};
+  w.batch_offsets = offsets_along(address, k->shape.at, 0, k->batch_axes, &w.batches);
+  w.tap_offsets = offsets_along(sym_sub(address, loop_origin(address, ~0U << column)), k->reduced.at, column + 1,
+                                k->reduced.count - 1, &w.taps);
+  return w;
+}
+
+void loop_read_column(const loop_weights *w, int64_t batch, int64_t column, float *out, int64_t step, int64_t tap_pitch) {
+  for (int64_t tap = 0; tap < w->taps; tap++) {
+    int64_t at = w->batch_offsets[batch] + w->tap_offsets[tap] + column * w->column_stride;
+    float *to = out + tap * tap_pitch * step;
+    for (int64_t k = 0; k < w->inner; k++, at += w->inner_stride) {
+      if (w->type == DTYPE_F32)
+        memcpy(&to[k * step], (const char *)w->data + at * 4, 4);
+      else
+        to[k * step] = (float)dtype_load(w->type, w->data, at).f;
+    }
+  }
+}

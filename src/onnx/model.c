@@ -1,0 +1,169 @@
+// Reads a ModelProto.
+#include "onnx/model.h"
+
+#include <string.h>
+
+#include "base/half.h"
+
+enum { MAX_NESTING = 32 };
+
+typedef struct {
+  arena *arena;
+  onnx_model *model;
+  onnx_files files;
+  int nodes, depth;
+} parser;
+
+static void parse_graph(parser *p, bytes message, onnx_graph *graph);
+
+static const onnx_tensor *parse_tensor(parser *p, const wire_field *f) {
+  const onnx_tensor *t = onnx_parse_tensor(p->arena, wire_bytes(f), p->files);
+  map_put(&p->model->tensors, f->whole.data, t);
+  return t;
+}
+
+static onnx_dim parse_dim(parser *p, bytes message) {
+  onnx_dim dim = {-1, ""};
+  for (wire_field f; wire_next(&message, &f);) {
+    if (f.number == 1) dim.size = max64((int64_t)f.value, -1);
+    if (f.number == 2) dim.name = wire_string(p->arena, &f);
+  }
+  return dim;
+}
+
+static void parse_tensor_type(parser *p, bytes message, onnx_value *value) {
+  for (wire_field f, dim; wire_next(&message, &f);) {
+    if (f.number == 1) value->type = (dtype)(f.value < 256 ? f.value : 255);
+    if (f.number != 2) continue;
+    value->has_shape = true;
+    for (bytes shape = wire_bytes(&f); wire_next(&shape, &dim);)
+      if (dim.number == 1) PUSH(p->arena, value->dims, parse_dim(p, wire_bytes(&dim)));
+  }
+}
+
+static onnx_value parse_value(parser *p, bytes message) {
+  static const char *const kinds[] = {[4] = "sequence", [5] = "map", [8] = "sparse tensor", [9] = "optional"};
+  onnx_value value = {.name = ""};
+  for (wire_field f, kind; wire_next(&message, &f);) {
+    if (f.number == 1) value.name = wire_string(p->arena, &f);
+    if (f.number != 2) continue;
+    for (bytes type = wire_bytes(&f); wire_next(&type, &kind);) {
+      if (kind.number == 1) parse_tensor_type(p, wire_bytes(&kind), &value);
+      if (kind.number < (uint32_t)COUNT_OF(kinds) && kinds[kind.number]) value.kind = kinds[kind.number];
+    }
+  }
+  return value;
+}
+
+static onnx_attribute parse_attribute(parser *p, bytes message) {
+  enum { NAME = 1, FLOAT = 2, INT = 3, STRING = 4, FLOATS = 7, INTS = 8, STRINGS = 9 };
+  onnx_attribute attribute = {.name = "", .string = ""};
+  for (wire_field f; wire_next(&message, &f);) {
+    if (f.number == NAME) attribute.name = wire_string(p->arena, &f);
+    if (f.number == STRING) attribute.string = wire_string(p->arena, &f);
+    if (f.number == STRINGS) PUSH(p->arena, attribute.strings, wire_string(p->arena, &f));
+    if (f.number == ATTRIBUTE_TENSOR) attribute.tensor = parse_tensor(p, &f);
+    while ((f.number == INT || f.number == INTS) && f.payload.size)
+      PUSH(p->arena, attribute.ints, (int64_t)wire_varint(&f.payload));
+    for (size_t k = 0; (f.number == FLOAT || f.number == FLOATS) && k < f.payload.size / 4; k++)
+      PUSH(p->arena, attribute.floats, (float)dtype_load(DTYPE_F32, f.payload.data, (int64_t)k).f);
+    if (f.number != ATTRIBUTE_GRAPH) continue;
+    onnx_graph *graph = NEW(p->arena, onnx_graph, 1);
+    parse_graph(p, wire_bytes(&f), graph);
+    attribute.graph = graph;
+  }
+  return attribute;
+}
+
+static onnx_node parse_node(parser *p, bytes message) {
+  enum { INPUT = 1, OUTPUT = 2, NAME = 3, OP = 4, DOMAIN = 7 };
+  onnx_node node = {.name = "", .op = "", .domain = "", .ordinal = p->nodes++};
+  for (wire_field f; wire_next(&message, &f);) {
+    if (f.number == INPUT) PUSH(p->arena, node.inputs, wire_string(p->arena, &f));
+    if (f.number == OUTPUT) PUSH(p->arena, node.outputs, wire_string(p->arena, &f));
+    if (f.number == NAME) node.name = wire_string(p->arena, &f);
+    if (f.number == OP) node.op = wire_string(p->arena, &f);
+    if (f.number == DOMAIN) node.domain = wire_string(p->arena, &f);
+    if (f.number == NODE_ATTRIBUTE) PUSH(p->arena, node.attributes, parse_attribute(p, wire_bytes(&f)));
+  }
+  if (!strcmp(node.domain, "ai.onnx")) node.domain = "";
+  if (!*node.name)
+    node.name = arena_printf(p->arena, "the %s that makes %s", node.op,
+                             node.outputs.count ? node.outputs.items[0] : "nothing");
+  return node;
+}
+
+static void parse_graph(parser *p, bytes message, onnx_graph *graph) {
+  enum { SPARSE_INITIALIZER = 15 };
+  if (++p->depth > MAX_NESTING) fail(STATUS_UNSUPPORTED, "its graphs are nested more than %d deep", MAX_NESTING);
+  for (wire_field f; wire_next(&message, &f);) {
+    if (f.number == GRAPH_NODE) PUSH(p->arena, graph->nodes, parse_node(p, wire_bytes(&f)));
+    if (f.number == GRAPH_INITIALIZER) PUSH(p->arena, graph->initializers, parse_tensor(p, &f));
+    if (f.number == GRAPH_INPUT) PUSH(p->arena, graph->inputs, parse_value(p, wire_bytes(&f)));
+    if (f.number == GRAPH_OUTPUT) PUSH(p->arena, graph->outputs, parse_value(p, wire_bytes(&f)));
+    if (f.number == SPARSE_INITIALIZER) fail(STATUS_UNSUPPORTED, "it has sparse weights, which pliant lacks");
+  }
+  p->depth--;
+}
+
+static void parse_opset(parser *p, bytes message) {
+  const char *domain = "";
+  int64_t version = 0;
+  for (wire_field f; wire_next(&message, &f);) {
+    if (f.number == 1) domain = wire_string(p->arena, &f);
+    if (f.number == 2) version = (int64_t)f.value;
+  }
+  if (!*domain || !strcmp(domain, "ai.onnx")) p->model->opset = version;
+}
+
+// Old exporters list every weight as an input.
+static void drop_initialized_inputs(arena *a, onnx_graph *graph) {
+  map initialized = {.arena = a};
+  EACH(t, graph->initializers) map_put_string(&initialized, (*t)->name, *t);
+  int kept = 0;
+  EACH(input, graph->inputs)
+    if (!map_get_string(&initialized, input->name)) graph->inputs.items[kept++] = *input;
+  graph->inputs.count = kept;
+}
+
+static bool starts_with(bytes source, const char *prefix) {
+  return source.size >= strlen(prefix) && !memcmp(source.data, prefix, strlen(prefix));
+}
+
+// Names the files that people most often pass by mistake.
+static void refuse_other_formats(bytes source) {
+  static const char *const formats[][2] = {
+      {"version https://git-lfs", "a Git LFS pointer; fetch the model with `git lfs pull`"},
+      {"<", "an HTML or XML page; download the raw file"},
+      {"{", "a JSON file"},
+      {"PK\3\4", "a zip archive or a PyTorch checkpoint"},
+      {"\x93NUMPY", "a NumPy array"},
+      {"ftrt", "a TensorRT plan; give pliant the ONNX file that it was built from"},
+      {"ptrt", "a TensorRT plan; give pliant the ONNX file that it was built from"},
+  };
+  if (!source.size) fail(STATUS_MODEL, "it is empty, not an ONNX model");
+  for (int k = 0; k < COUNT_OF(formats); k++)
+    if (starts_with(source, formats[k][0])) fail(STATUS_MODEL, "it is not an ONNX model, but %s", formats[k][1]);
+  // Every writer starts with a low field of ModelProto, nearly always ir_version.
+  if (!memchr("\x08\x12\x1a\x22\x28\x32\x3a\x42", *source.data, 8)) fail(STATUS_MODEL, "it is not an ONNX model");
+}
+
+const onnx_model *onnx_parse_model(arena *a, bytes source, onnx_files files) {
+  enum { OPSET = 8 };
+  refuse_other_formats(source);
+  onnx_model *model = NEW(a, onnx_model, 1);
+  model->source = source;
+  model->tensors.arena = a;
+  parser p = {a, model, files};
+  bool has_opsets = false;
+  for (wire_field f; wire_next(&source, &f);) {
+    if (f.number == MODEL_GRAPH) parse_graph(&p, wire_bytes(&f), &model->graph);
+    if (f.number == OPSET) parse_opset(&p, wire_bytes(&f));
+    has_opsets |= f.number == OPSET;
+  }
+  if (!model->graph.outputs.count || !has_opsets)
+    fail(STATUS_MODEL, "it is cut short or is not an ONNX model: it has no %s",
+         model->graph.outputs.count ? "opset" : "graph with outputs");
+  drop_initialized_inputs(a, &model->graph);
+  return model;
+}

@@ -1,0 +1,98 @@
+// An ONNX file as plain structures. They point into the file's bytes: weights are not copied.
+#ifndef PLIANT_ONNX_MODEL_H
+#define PLIANT_ONNX_MODEL_H
+
+#include "base/dtype.h"
+#include "base/map.h"
+#include "onnx/wire.h"
+
+// Field numbers of onnx.proto that both the reader and the writer need.
+enum {
+  MODEL_GRAPH = 7,
+  GRAPH_NODE = 1,
+  GRAPH_INITIALIZER = 5,
+  GRAPH_INPUT = 11,
+  GRAPH_OUTPUT = 12,
+  NODE_ATTRIBUTE = 5,
+  ATTRIBUTE_TENSOR = 5,
+  ATTRIBUTE_GRAPH = 6,
+  TENSOR_DIMS = 1,
+  TENSOR_TYPE = 2,
+  TENSOR_NAME = 8,
+  TENSOR_RAW_DATA = 9,
+  TENSOR_EXTERNAL_DATA = 13,
+  TENSOR_DATA_LOCATION = 14,
+};
+
+typedef LIST(int64_t) int_list;
+typedef LIST(const char *) string_list;
+
+typedef struct {
+  const char *name;
+  dtype type; // may be one that pliant lacks; `data` is then empty
+  int_list dims;
+  bytes data; // little-endian and row-major; not always aligned
+} onnx_tensor;
+
+typedef struct {
+  int64_t size;     // -1 if dynamic
+  const char *name; // "" if it has none
+} onnx_dim;
+
+typedef struct {
+  const char *name;
+  const char *kind; // NULL for a tensor, else "sequence", "map" and so on
+  dtype type;
+  bool has_shape;
+  LIST(onnx_dim) dims;
+} onnx_value;
+
+// A single number is a list of one.
+typedef struct {
+  const char *name, *string;
+  int_list ints;
+  LIST(float) floats;
+  string_list strings;
+  const onnx_tensor *tensor;
+  const struct onnx_graph *graph;
+} onnx_attribute;
+
+typedef struct {
+  const char *name, *op, *domain;
+  string_list inputs, outputs;
+  LIST(onnx_attribute) attributes;
+  int ordinal; // unique in the model
+} onnx_node;
+
+typedef struct onnx_graph {
+  LIST(onnx_node) nodes;
+  LIST(const onnx_tensor *) initializers;
+  LIST(onnx_value) inputs, outputs; // inputs that have an initializer are left out of a main graph
+} onnx_graph;
+
+typedef struct {
+  bytes source;
+  int64_t opset;
+  onnx_graph graph;
+  map tensors; // by the address of their message in `source`
+} onnx_model;
+
+// Gives the whole of an external data file, which must outlive the model.
+typedef struct {
+  bytes (*open)(void *context, const char *location);
+  void *context;
+} onnx_files;
+
+// These run under arena_try. `source` must outlive the result.
+const onnx_model *onnx_parse_model(arena *a, bytes source, onnx_files files);
+const onnx_tensor *onnx_parse_tensor(arena *a, bytes message, onnx_files files);
+
+// The model again, with each large tensor moved to one external file. `weights` receives that
+// file as pieces, in which each tensor starts at a multiple of 64 bytes.
+typedef LIST(bytes) piece_list;
+text onnx_extract_weights(arena *a, const onnx_model *model, piece_list *weights);
+
+// Sets a flag for each input of the model that a tensor, or the node of that name, is computed from.
+bool *onnx_inputs_behind(arena *a, const onnx_model *model, const char *name);
+
+#endif

@@ -1,0 +1,117 @@
+// What the lowering of one ONNX operator sees. Lowerings fail with a message about "it", the node.
+#ifndef PLIANT_ONNX_OP_H
+#define PLIANT_ONNX_OP_H
+
+#include "onnx/import.h"
+
+// The names that one ONNX graph defines. A branch that is inlined shares its parent's IR graph.
+typedef struct scope {
+  struct scope *parent;
+  ir_graph *graph;
+  const onnx_model *model;
+  map values;
+  sym random_key;
+  ir_node *control; // of a region: the If or Loop whose operands its captures become
+} scope;
+
+typedef struct {
+  scope *scope;
+  ir_graph *graph;
+  sym_pool *pool;
+  arena *arena;
+  const onnx_node *node;
+  int64_t opset;
+  int variant;       // from the operator's row in its table
+  ir_node **inputs;  // NULL where absent
+  ir_node **outputs; // a lowering returns the first, and sets any others here
+  int variables;     // how many it has made
+} op_context;
+
+typedef struct {
+  const char *name;
+  ir_node *(*lower)(op_context *c);
+  int variant;
+} op_row;
+
+// Each family's table ends with a row whose name is NULL. registry.c lists the families.
+const op_row *op_find(const onnx_node *node);
+// Fails with every operator of the model that has no row.
+void op_check_all_known(arena *a, const onnx_model *model);
+
+// Lowers a graph's nodes in `s`, where its inputs are already defined, and returns its outputs.
+ir_nodes scope_import(scope *s, const onnx_graph *graph);
+void scope_define(scope *s, const char *name, ir_node *x);
+ir_node *op_constant(ir_graph *g, const onnx_tensor *t);
+
+#define op_fail(...) fail(STATUS_MODEL, __VA_ARGS__)
+#define op_unsupported(...) fail(STATUS_UNSUPPORTED, __VA_ARGS__)
+
+// Inputs.
+ir_node *op_input(const op_context *c, int k);
+ir_node *op_optional(const op_context *c, int k);
+// An input that must have at least this rank.
+ir_node *op_input_of_rank(const op_context *c, int k, int least);
+ir_node *op_float_input(const op_context *c, int k, int least_rank);
+ir_node *op_index_input(const op_context *c, int k);
+// An input that must have the type of `like`.
+ir_node *op_input_like(const op_context *c, int k, const ir_node *like);
+bool op_wants_output(const op_context *c, int k);
+
+// Attributes.
+const onnx_attribute *op_attribute(const op_context *c, const char *name);
+int64_t op_int(const op_context *c, const char *name, int64_t fallback);
+double op_float(const op_context *c, const char *name, double fallback);
+// The position of a string attribute in `choices`, which ends with NULL. The first is the default.
+int op_choice(const op_context *c, const char *name, const char *const *choices);
+dtype op_dtype(const op_context *c, const char *name, dtype fallback);
+// `axis` counted from the front.
+int op_axis(int64_t axis, int rank);
+
+// The elements of a small tensor. If they are not known from sizes, the run reads them back.
+sym_list op_values(op_context *c, ir_node *x);
+// The only element of input k.
+sym op_scalar(op_context *c, int k);
+// Integers that newer opsets take as input k and older ones as an attribute. Empty if neither.
+sym_list op_ints(op_context *c, int k, const char *attribute);
+// The same as axes of a tensor of this rank, fixed for this variant. Returns them as bits.
+uint32_t op_axes(op_context *c, int k, int rank, int_list *in_order);
+int64_t op_fix(const op_context *c, sym e);
+// A new variable that a run sets.
+sym op_variable(op_context *c, dtype type, int64_t least, const char *name);
+// The element of a tensor that must have just one, as an expression that may load it.
+sym op_only_element(const op_context *c, ir_node *x);
+
+// Rules. `reason` completes "which ...", with {} for each of a and b, which may be NULL.
+void op_require(const op_context *c, sym holds, const char *reason, sym a, sym b);
+// Requires two sizes to be equal, and returns the simpler.
+sym op_same(const op_context *c, sym a, sym b, const char *reason);
+sym op_nonnegative(const op_context *c, sym size);
+// An index from the data of input k, checked against `size`.
+sym op_checked(const op_context *c, int k, sym index, sym size, sym uses);
+
+// Broadcasting. A shape is merged into `result`, and then indexed by the result's positions.
+void op_broadcast(const op_context *c, ir_axes *result, const ir_axes *shape);
+ir_axes op_broadcast_index(const op_context *c, const ir_axes *shape, const ir_axes *result);
+// The element of x at the positions of `shape`, to which it must broadcast.
+sym op_at_broadcast(const op_context *c, ir_node *x, const ir_axes *shape);
+
+// x at its own positions, and a tensor of the type and shape of x.
+sym op_element(ir_node *x);
+ir_node *op_like(const ir_node *x, sym value);
+sym op_convert(sym value, dtype from, dtype to);
+// The twin of ADD, MUL, MIN or MAX for this type.
+scalar_op op_for_type(scalar_op op, dtype type);
+// Reduces `value`, an expression over `shape`, along `axes`. They stay, with size 1.
+ir_node *op_reduce(const op_context *c, dtype type, scalar_op op, const ir_axes *shape, uint32_t axes, sym value);
+sym op_count(const op_context *c, const ir_axes *shape, uint32_t axes);
+// x with the axes from `axis` on merged into one.
+ir_node *op_merge_from(const op_context *c, ir_node *x, int axis);
+// The batched product of two tensors of rank 2 or more.
+ir_node *op_matmul(const op_context *c, ir_node *a, ir_node *b);
+ir_axes op_drop_axes(const ir_axes *shape, uint32_t axes);
+ir_axes op_slice_axes(const ir_axes *axes, int from, int to);
+void op_append_axes(ir_axes *axes, const ir_axes *more);
+
+static inline sym op_number(const op_context *c, int64_t value) { return sym_int(c->pool, value); }
+
+#endif

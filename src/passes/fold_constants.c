@@ -1,0 +1,42 @@
+// f(constants) -> a constant. Views of constants stay, since kernels read through them for free.
+#include "passes/passes.h"
+#include "ref/ref.h"
+
+// A result may exceed its inputs by this many elements, and take this many steps for each of them.
+enum { FREE_ELEMENTS = 1 << 16, STEPS_PER_ELEMENT = 16 };
+
+static bool never(sym load, void *unused) {
+  (void)load;
+  (void)unused;
+  return false;
+}
+
+static bool is_foldable(const ir_node *x) {
+  if (x->kind < IR_MAP || x->kind > IR_ATTENTION || ir_is_view(x)) return false;
+  EACH(e, x->exprs)
+    if ((*e)->flags & SYM_HAS_VAR) return false;
+  ir_nodes sources = {0};
+  ir_collect_sources(x, &sources);
+  double budget = FREE_ELEMENTS;
+  EACH(source, sources) {
+    if ((*source)->kind != IR_CONSTANT) return false;
+    budget += 2 * (double)ir_static_size(&(*source)->shape);
+  }
+  double size = (double)ir_static_size(&x->shape), terms = (double)ir_static_size(&x->reduced);
+  return size >= 0 && terms >= 0 && size <= budget && size * terms <= budget * STEPS_PER_ELEMENT;
+}
+
+static void visit(ir_node *x, void *unused) {
+  if (x->kind != IR_CONTRACT) EACH(e, x->exprs) *e = pass_inline(*e, never, unused);
+  if (!is_foldable(x)) return;
+  void *data = arena_alloc(x->graph->module->arena, (size_t)ir_static_size(&x->shape), dtype_size(x->type));
+  ref_environment environment = {0};
+  fail_on(ref_evaluate(x, &environment, data));
+  if (environment.failed_site) return; // the run will name the bad index, if it gets there
+  x->elements = ir_constant(x->graph, x->type, &x->shape, data)->elements;
+  x->kind = IR_CONSTANT;
+  x->data = data;
+  x->exprs.count = x->reduced.count = 0;
+}
+
+void pass_fold_constants(ir_graph *g) { pass_visit(g, visit, NULL); }

@@ -1,0 +1,71 @@
+// f(g(x)) -> one expression, where g has no other use and none of its elements is computed twice.
+// A map that stays is often still merged into the kernel that makes its input (loop/lower.c).
+#include "passes/passes.h"
+#include "sym/table.h"
+
+// Bounds the size of a kernel.
+enum { LARGEST_COST = 200 };
+
+typedef struct {
+  map uses;
+  double elements; // how many times the consumer evaluates the expression
+  int cost;
+} consumer;
+
+static double estimate(const ir_graph *g, const ir_axes *shape) {
+  return sym_estimate(ir_size(g->module->pool, shape), NULL);
+}
+
+static bool stays_inside(sym load) {
+  for (int k = 0; k < load->count; k++)
+    if (!sym_proves_within(load->args[k], ir_source(load)->shape.at[k])) return false;
+  return true;
+}
+
+static bool is_worth_inlining(sym load, void *argument) {
+  consumer *c = argument;
+  const ir_node *x = ir_source(load);
+  sym value = x->exprs.items[0];
+  if (map_get_index(&c->uses, x) != 1 || c->elements > 2 * estimate(x->graph, &x->shape)) return false;
+  // An element that is padding must not fail the run with an index that nobody asked for.
+  if (value->flags & SYM_HAS_CHECK && !stays_inside(load)) return false;
+  if (c->cost + sym_cost(value) > LARGEST_COST) {
+    map_put_index(&c->uses, x, MANY_USES);
+    return false;
+  }
+  c->cost += sym_cost(value);
+  return true;
+}
+
+static void visit(ir_node *x, void *argument) {
+  consumer *c = argument;
+  if (x->kind == IR_CONTRACT) return;
+  c->cost = 0;
+  EACH(e, x->exprs) c->cost += sym_cost(*e);
+  for (int k = 0; k < x->exprs.count; k++) {
+    double own = estimate(x->graph, &x->shape), reduced = estimate(x->graph, &x->reduced);
+    c->elements = x->kind != IR_SCATTER ? own * reduced : k == 0 ? own : reduced;
+    x->exprs.items[k] = pass_inline(x->exprs.items[k], is_worth_inlining, c);
+  }
+  // What it still loads is stored, and must not be inlined later through it.
+  ir_nodes sources = {0};
+  ir_collect_sources(x, &sources);
+  EACH(source, sources) map_put_index(&c->uses, *source, MANY_USES);
+}
+
+// A contraction reads through views, so what lies behind them is stored as it is.
+static void protect_operands(const ir_node *x, map *uses) {
+  EACH(e, x->exprs) {
+    const ir_node *operand = ir_source(*e);
+    sym behind = ir_is_view(operand) ? operand->exprs.items[0] : ir_zero_padded_load(operand);
+    map_put_index(uses, operand, MANY_USES);
+    if (behind) map_put_index(uses, ir_source(behind), MANY_USES);
+  }
+}
+
+void pass_inline_maps(ir_graph *g) {
+  consumer c = {pass_count_uses(g)};
+  EACH(x, g->nodes)
+    if ((*x)->kind == IR_CONTRACT) protect_operands(*x, &c.uses);
+  pass_visit(g, visit, &c);
+}

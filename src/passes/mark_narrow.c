@@ -1,0 +1,55 @@
+// Marks what may lose precision under fp16, bf16 and tf32: matrix products, and the activations
+// that follow from them. What decides a size, an index or a phase stays in float32, all the way
+// back to the inputs, since a small error there changes the result by much.
+#include "passes/passes.h"
+
+static void mark_float_loads(sym e, map *exact) {
+  sym_list loads = {0};
+  sym_collect(e, SYM_LOAD, &loads);
+  EACH(load, loads)
+    if ((*load)->type != DTYPE_I64) map_put(exact, (*load)->source, *load);
+}
+
+static sym mark_rounded(sym_rewriter *rewriter, sym e) {
+  if (!(e->flags & SYM_HAS_DATA)) return e;
+  bool rounds = sym_is_op(e, OP_FLOOR) || sym_is_op(e, OP_CEIL) || sym_is_op(e, OP_ROUND) ||
+                (sym_is_op(e, OP_CAST) && e->type == DTYPE_I64);
+  if (rounds) mark_float_loads(e, rewriter->context);
+  return NULL;
+}
+
+static map find_exact(const ir_graph *g) {
+  map exact = {.arena = g->module->arena};
+  for (int k = g->nodes.count - 1; k >= 0; k--) {
+    const ir_node *x = g->nodes.items[k];
+    if (x->kind == IR_READ) map_put(&exact, x->operands.items[0], x);
+    if (x->kind == IR_SCAN) map_put(&exact, x, x);
+    EACH(e, x->exprs) {
+      sym_rewrite(*e, mark_rounded, &exact);
+      if (dtype_is_float(x->type) && map_get(&exact, x)) mark_float_loads(*e, &exact);
+    }
+  }
+  return exact;
+}
+
+// Whether its values may leave float16's range though its inputs do not.
+static bool grows_fast(sym e) {
+  return sym_is_op(e, OP_EXP) || sym_is_op(e, OP_POW) || (sym_is_op(e, OP_MUL) && e->args[0] == e->args[1]);
+}
+
+void pass_mark_narrow(ir_graph *g) {
+  map exact = find_exact(g), phases = {.arena = g->module->arena};
+  EACH(node, g->nodes) {
+    ir_node *x = *node;
+    bool product = x->kind == IR_CONTRACT || x->kind == IR_ATTENTION, follows = false, phase = x->kind == IR_SCAN;
+    ir_nodes sources = {0};
+    ir_collect_sources(x, &sources);
+    EACH(source, sources) {
+      follows |= (*source)->narrow;
+      phase |= x->kind == IR_MAP && map_get(&phases, *source);
+    }
+    if (phase && dtype_is_float(x->type)) map_put(&phases, x, x);
+    bool activation = x->kind == IR_NORMALIZE || (x->kind == IR_MAP && follows && !phase && !grows_fast(x->exprs.items[0]));
+    x->narrow = dtype_widened(x->type) == DTYPE_F32 && !map_get(&exact, x) && (product || activation);
+  }
+}

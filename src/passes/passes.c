@@ -1,0 +1,80 @@
+// The order of the passes, and the walks that they share.
+#include "passes/passes.h"
+
+static void optimize(ir_graph *g, void *options) {
+  pass_remove_dead(g);
+  pass_inline_views(g);
+  pass_scatter_to_select(g);
+  pass_fold_constants(g);
+  pass_find_norms(g);
+  pass_decompose_contractions(g);
+  pass_unroll_reductions(g);
+  pass_inline_views(g);
+  pass_remove_dead(g);
+  pass_inline_maps(g);
+  pass_remove_dead(g);
+  pass_find_attention(g, options);
+  pass_split_reductions(g);
+  pass_remove_dead(g);
+  pass_mark_narrow(g);
+}
+
+void passes_run(ir_module *module, const pass_options *options) {
+  ir_each_graph(module->main, optimize, (void *)options);
+}
+
+void pass_visit(ir_graph *g, void (*visit)(ir_node *x, void *argument), void *argument) {
+  ir_nodes before = g->nodes;
+  g->nodes = (ir_nodes){0};
+  EACH(x, before) {
+    g->known = (map){.arena = g->module->arena};
+    g->origin = (*x)->origin;
+    g->rules->late_assumption = (*x)->after;
+    visit(*x, argument);
+    PUSH(g->module->arena, g->nodes, *x);
+  }
+}
+
+void pass_become_map(ir_node *x, sym value) {
+  x->kind = IR_MAP;
+  x->reduced = (ir_axes){0};
+  x->exprs.count = 1;
+  x->exprs.items[0] = value;
+}
+
+static void count_use(map *uses, const ir_node *x, int count) {
+  map_put_index(uses, x, (int)min64(max64(map_get_index(uses, x), 0) + count, MANY_USES));
+}
+
+map pass_count_uses(const ir_graph *g) {
+  map uses = {.arena = g->module->arena};
+  EACH(x, g->nodes) {
+    EACH(e, (*x)->exprs) {
+      sym_list loads = {0};
+      sym_collect(*e, SYM_LOAD, &loads);
+      EACH(load, loads) count_use(&uses, ir_source(*load), 1);
+    }
+    EACH(operand, (*x)->operands) count_use(&uses, *operand, MANY_USES);
+  }
+  EACH(output, g->outputs) count_use(&uses, *output, MANY_USES);
+  return uses;
+}
+
+typedef struct {
+  bool (*wanted)(sym load, void *argument);
+  void *argument;
+} inliner;
+
+static sym inline_rule(sym_rewriter *rewriter, sym e) {
+  const inliner *in = rewriter->context;
+  if (!(e->flags & SYM_HAS_DATA)) return e;
+  if (e->kind != SYM_LOAD) return NULL;
+  ir_node *x = ir_source(e);
+  ir_axes index = ir_load_index(sym_rewriter_descend(rewriter, e));
+  if (x->kind != IR_MAP || !in->wanted(e, in->argument)) return ir_at(x, &index);
+  return sym_substitute(sym_rewriter_run(rewriter, x->exprs.items[0]), index.at);
+}
+
+sym pass_inline(sym e, bool (*wanted)(sym load, void *argument), void *argument) {
+  return sym_rewrite(e, inline_rule, &(inliner){wanted, argument});
+}

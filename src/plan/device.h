@@ -1,0 +1,58 @@
+// What a device provides. A device is shared by threads; a queue belongs to one at a time.
+#ifndef PLIANT_PLAN_DEVICE_H
+#define PLIANT_PLAN_DEVICE_H
+
+#include "plan/plan.h"
+
+typedef enum { PRECISION_FP32, PRECISION_TF32, PRECISION_FP16, PRECISION_BF16 } precision;
+typedef enum { COPY_TO_DEVICE, COPY_TO_HOST, COPY_ON_DEVICE } copy_kind;
+
+// Each device defines its own.
+typedef void device_code;
+typedef void device_queue;
+
+typedef struct {
+  const scalar *sizes;     // the segment's table, evaluated
+  const scalar *variables;
+  void *const *addresses;  // per buffer
+  void **state;            // the device's, for this segment on this queue; starts as NULL
+  double *seconds;         // if not NULL, each kernel is timed alone, and its time is added here
+} device_call;
+
+typedef struct device device;
+
+// `release`, `enter`, `leave` and `forget` may be NULL.
+typedef struct {
+  // Compiles every segment, and sets the constants' addresses. Runs under arena_try, so it sets
+  // `*code` before it can fail. `release` frees that; what is in the plan's arena needs no freeing.
+  void (*build)(device *d, plan *p, device_code **code);
+  void (*release)(device *d, device_code *code);
+  void (*destroy)(device *d);
+
+  status *(*open)(device *d, device_queue **queue);
+  void (*close)(device_queue *queue);
+  // Bracket every use of a queue by a thread. With `after_others`, its work waits for what the
+  // rest of the program has queued on the device.
+  status *(*enter)(device_queue *queue, bool after_others);
+  void (*leave)(device_queue *queue);
+
+  status *(*allocate)(device_queue *queue, size_t size, void **memory);
+  // Waits for the work that may still use the memory.
+  void (*free)(device_queue *queue, void *memory);
+  // Copies and launches run in order. Host memory may be used again as soon as a copy returns.
+  status *(*copy)(device_queue *queue, void *to, const void *from, size_t size, copy_kind kind);
+  status *(*launch)(device_queue *queue, const plan_segment *segment, const device_call *call);
+  void (*forget)(device_queue *queue, void *state);
+  // Waits for all work. Gives 1 + the site of a bad index since the last call, or 0.
+  status *(*finish)(device_queue *queue, int *failed_site);
+} device_functions;
+
+struct device {
+  const device_functions *functions;
+  char name[96];  // for people
+  int ordinal;    // of a GPU, or -1 if the device's memory is the host's
+  loop_options lowering;
+  int head_multiple, largest_head; // of the attention that it can fuse
+};
+
+#endif

@@ -1,0 +1,130 @@
+#include "store/source.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+// Replaces the mapping by a copy.
+static bytes keep_mapped(source *s) {
+  bytes copy = {arena_copy(&s->arena, s->mapped.data, s->mapped.size, 1), s->mapped.size};
+  file_unmap(s->mapped);
+  s->mapped = (bytes){0};
+  return copy;
+}
+
+static const char *folder_of(arena *a, const char *path) { return dirname(arena_printf(a, "%s", path)); }
+
+static const char *resolved(arena *a, const char *path) {
+  char real[PATH_MAX];
+  if (!realpath(path, real)) fail(STATUS_IO, "cannot open %s: %s", path, strerror(errno));
+  return arena_printf(a, "%s", real);
+}
+
+static bool is_inside(const char *path, const char *folder) {
+  size_t length = strlen(folder);
+  return !strncmp(path, folder, length) && (path[length] == '/' || length == 1);
+}
+
+// A model may read only its own folder. If it is itself a link, as in Hugging Face's cache, the
+// folder that the link leads to counts too.
+static const char *locate(source *s, const char *location) {
+  arena *a = &s->arena;
+  char *relative = arena_printf(a, "/%s/", location);
+  for (char *c = relative; (c = strchr(c, '\\'));) *c = '/';
+  bool plain = relative[1] != '/' && !strstr(relative, "/../");
+  relative[strlen(relative) - 1] = 0;
+  const char *folder = folder_of(a, s->path), *path = plain ? resolved(a, arena_printf(a, "%s%s", folder, relative)) : "";
+  if (!is_inside(path, resolved(a, folder)) && !is_inside(path, folder_of(a, resolved(a, s->path))))
+    fail(STATUS_MODEL, "its external data, %s, lies outside the model's folder", location);
+  return path;
+}
+
+static bytes open_external(void *context, const char *location) {
+  source *s = context;
+  bytes *contents = map_get_string(&s->external, location);
+  if (contents) return *contents;
+  struct stat info;
+  fail_on(file_map(locate(s, location), &s->mapped, &info));
+  PUSH(&s->arena, s->files, info);
+  contents = NEW(&s->arena, bytes, 1);
+  *contents = keep_mapped(s);
+  map_put_string(&s->external, location, contents);
+  return *contents;
+}
+
+static bytes open_weights(void *context, const char *location) {
+  (void)location;
+  return ((const engine_file *)context)->weights;
+}
+
+static void parse(source *s, bytes data) {
+  s->external.arena = &s->arena;
+  if (!engine_file_detect(data)) {
+    s->model = onnx_parse_model(&s->arena, data, (onnx_files){s->path ? open_external : NULL, s});
+    return;
+  }
+  engine_file file = engine_file_read(&s->arena, data);
+  s->precision = file.precision;
+  s->model = onnx_parse_model(&s->arena, file.model, (onnx_files){open_weights, &file});
+}
+
+typedef struct {
+  source *source;
+  bytes data;
+  struct stat info;
+} open_job;
+
+static void parse_file(void *argument) {
+  open_job *job = argument;
+  source *s = job->source;
+  bool engine = engine_file_detect(s->mapped);
+  if (!engine) PUSH(&s->arena, s->files, job->info);
+  parse(s, engine ? s->mapped : keep_mapped(s));
+}
+
+static void parse_bytes(void *argument) {
+  open_job *job = argument;
+  parse(job->source, (bytes){arena_copy(&job->source->arena, job->data.data, job->data.size, 1), job->data.size});
+}
+
+status *source_open(source *s, const char *path) {
+  open_job job = {s};
+  TRY(file_map(path, &s->mapped, &job.info));
+  s->path = path;
+  status *failure = arena_try(parse_file, &job);
+  s->path = NULL;
+  return status_within(failure, "%s", path);
+}
+
+status *source_open_bytes(source *s, bytes data) { return arena_try(parse_bytes, &(open_job){s, data}); }
+
+void source_close(source *s) {
+  file_unmap(s->mapped);
+  arena_free(&s->arena);
+}
+
+typedef struct {
+  const source *source;
+  const char *precision, *path;
+  arena arena;
+} save_job;
+
+static void save(void *argument) {
+  save_job *job = argument;
+  piece_list pieces = engine_file_write(&job->arena, job->source->model, job->precision);
+  fail_on(file_replace(job->path, pieces.items, pieces.count, 0666));
+}
+
+status *source_save(const source *s, const char *precision, const char *path) {
+  struct stat target;
+  if (!stat(path, &target))
+    EACH(file, s->files)
+      if (file->st_dev == target.st_dev && file->st_ino == target.st_ino && file->st_size == target.st_size)
+        return status_new(STATUS_IO, "cannot write %s: the model was read from that file; choose another name", path);
+  save_job job = {s, precision, path};
+  status *failure = arena_try(save, &job);
+  arena_free(&job.arena);
+  return failure;
+}
