@@ -112,6 +112,7 @@ PLIANT_API void pliant_engine_free(pliant_engine *engine);
 typedef struct {
   const char *device; // for people, such as "cuda:0 (NVIDIA H100 80GB HBM3)"
   int gpu;            // the CUDA ordinal, or -1
+  const char *fallback; // why "auto" did not take a GPU, or NULL
   const char *precision;
   int input_count, output_count;
   // In the model's order, with no data. A size that varies is -1; so is a rank that does.
@@ -125,7 +126,7 @@ PLIANT_API const pliant_engine_info *pliant_engine_get_info(const pliant_engine 
 PLIANT_API int pliant_engine_variant_count(const pliant_engine *engine);
 
 // The inputs, each output's shape as a formula, the rules, and the kernels. free() the result.
-PLIANT_API pliant_status *pliant_engine_describe(const pliant_engine *engine, char **text);
+PLIANT_API pliant_status *pliant_engine_describe(const pliant_engine *engine, char **report);
 
 // The outputs' types and shapes for these inputs, of which only names and shapes are read.
 // A size that depends on data is -1. `outputs` has room for output_count.

@@ -16,17 +16,16 @@ static status *parse_precision(const char *name, precision *result) {
   return status_new(STATUS_ARGUMENT, "the precision is \"%s\", but must be fp32, tf32, fp16 or bf16", name);
 }
 
-static status *open_device(const pliant_options *options, precision p, device **result) {
+static status *open_device(const pliant_options *options, precision p, pliant_engine *engine) {
+  device **result = &engine->device;
   const char *name = options->device ? options->device : "auto";
   if (options->threads < 0) return status_new(STATUS_ARGUMENT, "threads is %d, but must be 1 or more", options->threads);
   if (!strcmp(name, "cpu")) return cpu_open(options->threads, result);
   if (!strcmp(name, "reference")) return cpu_open_reference(result);
   if (!strcmp(name, "cuda")) return cuda_open(0, p, result);
   if (!strcmp(name, "auto")) {
-    status *unusable = cuda_open(0, p, result);
-    status *failure = unusable ? cpu_open(options->threads, result) : NULL;
-    status_free(unusable);
-    return failure;
+    engine->fallback = cuda_open(0, p, result);
+    return engine->fallback ? cpu_open(options->threads, result) : NULL;
   }
   size_t digits = strncmp(name, "cuda:", 5) ? 0 : strspn(name + 5, "0123456789");
   if (!digits || digits > 4 || name[5 + digits])
@@ -53,24 +52,24 @@ static pliant_tensor derived(const onnx_value *value, const ir_node *x, bool ass
 
 static void fill_info(void *argument) {
   pliant_engine *engine = argument;
-  const onnx_graph *source = &engine->source.model->graph;
+  const onnx_graph *graph = &engine->source.model->graph;
   const ir_graph *g = engine->executable.variants[0].plan->module->main;
-  pliant_tensor *inputs = NEW(&engine->source.arena, pliant_tensor, source->inputs.count);
-  pliant_tensor *outputs = NEW(&engine->source.arena, pliant_tensor, source->outputs.count);
-  for (int k = 0; k < source->inputs.count; k++) inputs[k] = declared(&source->inputs.items[k]);
-  for (int k = 0; k < source->outputs.count; k++)
-    outputs[k] = derived(&source->outputs.items[k], g->outputs.count ? g->outputs.items[k] : NULL, rules_assume_any(g->rules));
-  engine->info = (pliant_engine_info){engine->device->name, engine->device->ordinal, engine->info.precision,
-                                      source->inputs.count, source->outputs.count, inputs, outputs};
+  pliant_tensor *inputs = NEW(&engine->source.arena, pliant_tensor, graph->inputs.count);
+  pliant_tensor *outputs = NEW(&engine->source.arena, pliant_tensor, graph->outputs.count);
+  for (int k = 0; k < graph->inputs.count; k++) inputs[k] = declared(&graph->inputs.items[k]);
+  for (int k = 0; k < graph->outputs.count; k++)
+    outputs[k] = derived(&graph->outputs.items[k], g->outputs.count ? g->outputs.items[k] : NULL, rules_assume_any(g->rules));
+  engine->info = (pliant_engine_info){engine->device->name, engine->device->ordinal, engine->fallback ? engine->fallback->message : NULL, engine->info.precision,
+                                      graph->inputs.count, graph->outputs.count, inputs, outputs};
 }
 
 static status *compile(pliant_engine *engine, const char *path, bytes data, const pliant_options *options) {
-  precision p;
+  precision p = PRECISION_FP32;
   if (options->precision) TRY(parse_precision(options->precision, &p));
   TRY(path ? source_open(&engine->source, path) : source_open_bytes(&engine->source, data));
   if (!options->precision) TRY(parse_precision(engine->source.precision ? engine->source.precision : "fp32", &p));
   engine->info.precision = PRECISIONS[p];
-  TRY(open_device(options, p, &engine->device));
+  TRY(open_device(options, p, engine));
   TRY(status_within(executable_start(&engine->executable, engine->source.model, engine->device), "%s", path ? path : "the model"));
   return arena_try(fill_info, engine);
 }
@@ -106,6 +105,7 @@ void pliant_engine_free(pliant_engine *engine) {
   if (!engine) return;
   executable_finish(&engine->executable);
   if (engine->device) engine->device->functions->destroy(engine->device);
+  status_free(engine->fallback);
   source_close(&engine->source);
   free(engine);
 }
@@ -128,10 +128,10 @@ static void describe(void *argument) {
   if (!*job->result) fail_with(status_out_of_memory());
 }
 
-pliant_status *pliant_engine_describe(const pliant_engine *engine, char **text) {
+pliant_status *pliant_engine_describe(const pliant_engine *engine, char **report) {
   REQUIRE(engine);
-  REQUIRE(text);
-  describe_job job = {engine, text};
+  REQUIRE(report);
+  describe_job job = {engine, report};
   status *failure = arena_try(describe, &job);
   arena_free(&job.arena);
   return failure;

@@ -9,6 +9,7 @@
 struct pliant_engine {
   source source;
   device *device;
+  status *fallback;
   executable executable;
   pliant_engine_info info;
 };

@@ -39,9 +39,9 @@ void fail(status_code code, const char *format, ...) {
   fail_with(s);
 }
 
-static char *add_block(arena *a, size_t bytes) {
-  struct arena_block *block = calloc(1, sizeof *block + bytes);
-  if (!block) fail(STATUS_MEMORY, "out of memory: could not allocate %zu bytes", bytes);
+static char *add_block(arena *a, size_t total) {
+  struct arena_block *block = calloc(1, sizeof *block + total);
+  if (!block) fail(STATUS_MEMORY, "out of memory: could not allocate %zu bytes", total);
   block->previous = a->blocks;
   a->blocks = block;
   return (char *)(block + 1);
@@ -50,18 +50,18 @@ static char *add_block(arena *a, size_t bytes) {
 static char *aligned(char *p, size_t alignment) { return p + (-(uintptr_t)p & (alignment - 1)); }
 
 void *arena_alloc(arena *a, size_t count, size_t size) {
-  size_t bytes;
-  if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 4)
+  size_t total;
+  if (__builtin_mul_overflow(count, size, &total) || total > SIZE_MAX / 4)
     fail(STATUS_MEMORY, "out of memory: could not allocate %zu items of %zu bytes", count, size);
-  size_t alignment = bytes >= 1024 ? 64 : 16;
-  size_t room = bytes + alignment;
+  size_t alignment = total >= 1024 ? 64 : 16;
+  size_t room = total + alignment;
   if (room > BLOCK_BYTES / 4) return aligned(add_block(a, room), alignment);
   if (!a->next || (size_t)(a->end - a->next) < room) {
     a->next = add_block(a, BLOCK_BYTES);
     a->end = a->next + BLOCK_BYTES;
   }
   char *result = aligned(a->next, alignment);
-  a->next = result + bytes;
+  a->next = result + total;
   return result;
 }
 

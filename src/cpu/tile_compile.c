@@ -13,15 +13,8 @@ static const tile_address NO_ADDRESS = {-1, -1, -1, -1, -1, -1};
 
 static int register_of(compiler *c, sym e);
 
-static sym find_result(sym_rewriter *rewriter, sym e) {
-  if (e->kind == SYM_RESULT) *(bool *)rewriter->context = true;
-  return e->flags & SYM_HAS_DATA ? NULL : e;
-}
-
 static tile_form form_of(const compiler *c, sym e) {
-  bool has_result = false;
-  sym_rewrite(e, find_result, &has_result);
-  if (has_result) return VARIES_BY_BOTH;
+  if (e->flags & SYM_HAS_RESULT) return VARIES_BY_BOTH;
   return (tile_form)(sym_uses_axis(e, c->program->column_axis) | sym_uses_axis(e, c->program->row_axis) << 1);
 }
 

@@ -27,8 +27,8 @@ static unsigned own_flags(const sym_node *e) {
                    e->op == OP_IMUL
                ? SYM_MAY_WRAP
                : 0;
-  case SYM_LOAD:
-  case SYM_RESULT: return SYM_HAS_DATA | SYM_MAY_WRAP;
+  case SYM_LOAD: return SYM_HAS_DATA | SYM_MAY_WRAP;
+  case SYM_RESULT: return SYM_HAS_DATA | SYM_MAY_WRAP | SYM_HAS_RESULT;
   case SYM_CHECK: return SYM_HAS_CHECK;
   default: return 0;
   }

@@ -31,6 +31,7 @@ enum {
   SYM_HAS_VAR = 4,
   SYM_HAS_LATE = 8, // uses a variable that is not known when a run starts
   SYM_MAY_WRAP = 16, // is not certain to behave as an unbounded integer does
+  SYM_HAS_RESULT = 32,
 };
 
 // The most loop axes that an expression may use.

@@ -1,0 +1,100 @@
+cmake_minimum_required(VERSION 3.24...4.0)
+file(STRINGS include/pliant.h version_line REGEX "define PLIANT_VERSION ")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(pliant VERSION ${version} LANGUAGES C)
+
+option(PLIANT_PYTHON "Build the Python extension" ${SKBUILD})
+option(PLIANT_TESTS "Build the tests" OFF)
+option(PLIANT_WERROR "Treat warnings as errors" OFF)
+option(PLIANT_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_COMPILE_WARNING_AS_ERROR ${PLIANT_WERROR})
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+if(PLIANT_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+include_directories(include src)
+add_compile_definitions(_GNU_SOURCE)
+find_package(Threads REQUIRED)
+
+# The CUDA kernels are compiled at run time, so their source goes into the library.
+file(GLOB kernel_headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src src/cuda/kernels/*.cuh)
+list(APPEND kernel_headers base/half.h sym/scalar_ops.h)
+list(TRANSFORM kernel_headers PREPEND ${PROJECT_SOURCE_DIR}/src/ OUTPUT_VARIABLE kernel_paths)
+add_custom_command(
+  OUTPUT kernel_headers.c
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/src "-DNAMES=${kernel_headers}"
+          -DOUTPUT=kernel_headers.c -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+  DEPENDS ${kernel_paths} cmake/embed.cmake
+  VERBATIM)
+
+# The CPU's inner loops are compiled once for each instruction set.
+file(GLOB simd_sources CONFIGURE_DEPENDS src/cpu/simd/*.c)
+function(add_simd_set name)
+  add_library(simd_${name} OBJECT ${simd_sources})
+  target_compile_definitions(simd_${name} PRIVATE SIMD_SET=${name})
+  target_compile_options(simd_${name} PRIVATE -fopenmp-simd -fno-math-errno -fno-trapping-math
+                         -ffp-contract=fast ${ARGN})
+  set(simd_objects ${simd_objects} $<TARGET_OBJECTS:simd_${name}> PARENT_SCOPE)
+endfunction()
+add_simd_set(plain)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_simd_set(avx2 -mavx2 -mfma)
+  add_simd_set(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mprefer-vector-width=512)
+endif()
+
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.c)
+list(FILTER core_sources EXCLUDE REGEX "/src/(cli|cpu/simd)/[^/]*$")
+add_library(core_objects OBJECT ${core_sources} kernel_headers.c)
+set(all_objects $<TARGET_OBJECTS:core_objects> ${simd_objects})
+set(system_libraries m Threads::Threads ${CMAKE_DL_LIBS})
+
+# The command and the extension hold their own copies, so neither has a library to find.
+add_library(pliant_static STATIC ${all_objects})
+target_link_libraries(pliant_static PUBLIC ${system_libraries})
+
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
+add_executable(pliant_cli ${cli_sources})
+set_target_properties(pliant_cli PROPERTIES OUTPUT_NAME pliant)
+target_link_libraries(pliant_cli PRIVATE pliant_static)
+
+add_library(pliant SHARED ${all_objects})
+set_target_properties(pliant PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
+target_link_libraries(pliant PRIVATE ${system_libraries})
+target_include_directories(pliant INTERFACE $<INSTALL_INTERFACE:include>)
+
+if(PLIANT_PYTHON)
+  add_subdirectory(python)
+endif()
+if(PLIANT_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+
+if(SKBUILD)
+  install(TARGETS pliant_cli DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  install(FILES $<TARGET_FILE:pliant> DESTINATION pliant/lib)
+  install(FILES include/pliant.h DESTINATION pliant/include)
+else()
+  include(GNUInstallDirs)
+  include(CMakePackageConfigHelpers)
+  install(TARGETS pliant_cli)
+  install(TARGETS pliant EXPORT pliant)
+  install(FILES include/pliant.h TYPE INCLUDE)
+  set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/pliant)
+  install(EXPORT pliant NAMESPACE pliant:: FILE pliantConfig.cmake DESTINATION ${package_folder})
+  write_basic_package_version_file(pliantConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+  install(FILES ${PROJECT_BINARY_DIR}/pliantConfigVersion.cmake DESTINATION ${package_folder})
+  file(RELATIVE_PATH PC_TO_PREFIX ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
+  configure_file(cmake/pliant.pc.in pliant.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/pliant.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endif()

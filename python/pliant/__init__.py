@@ -1,0 +1,11 @@
+"""Compile an ONNX model once and run it at any shape, on a CUDA GPU or the CPU.
+
+engine = pliant.load("model.onnx")
+outputs = engine.run({"x": array})
+"""
+
+from pliant._native import Error, ShapeError
+from pliant._native import version as __version__
+from pliant.engine import Engine, TensorInfo, load
+
+__all__ = ["Engine", "Error", "ShapeError", "TensorInfo", "__version__", "load"]

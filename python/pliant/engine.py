@@ -1,0 +1,115 @@
+"""Engines: models that are compiled and ready to run."""
+
+import operator
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from pliant import _native, _nvrtc, _values
+
+Shape = tuple[int | None, ...]
+
+
+class TensorInfo(NamedTuple):
+    """An input or an output. A size that varies is None; so is a shape whose rank is not known."""
+
+    name: str
+    dtype: str
+    shape: Shape | None
+
+
+class Engine:
+    """A compiled model, made by `load`. Any number of threads may use it at once."""
+
+    device: str
+    """Where it runs, such as "cuda:0 (NVIDIA H100 80GB HBM3)" or "cpu (avx512, 8 threads)"."""
+    fallback: str | None
+    """Why the device "auto" did not take a GPU, or None."""
+    precision: str
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+
+    def __init__(self, handle: object) -> None:
+        self._handle = handle
+        self.device, self.fallback, self.precision, inputs, outputs = _native.info(handle)
+        self.inputs = tuple(TensorInfo(*tensor) for tensor in inputs)
+        self.outputs = tuple(TensorInfo(*tensor) for tensor in outputs)
+        self._input_types = {tensor.name: tensor.dtype for tensor in self.inputs}
+        self._idle_contexts: list[object] = []
+
+    def run(self, inputs: Mapping[str, Any], seed: int | None = None) -> dict[str, NDArray[Any]]:
+        """Run the model, and return its outputs by name as new NumPy arrays.
+
+        An input is a NumPy array, a DLPack tensor on the host or on the engine's GPU, or nested
+        lists of numbers. Random operators give the same numbers for one `seed`.
+        """
+        types = self._input_types
+        values = {name: _values.prepare(name, value, types.get(name)) for name, value in _items(inputs)}
+        try:
+            context = self._idle_contexts.pop()
+        except IndexError:
+            context = _native.new_context(self._handle)
+        try:
+            arrays = _native.run(context, values, seed is not None, operator.index(seed or 0))
+        finally:
+            self._idle_contexts.append(context)
+        return {
+            tensor.name: _values.as_bfloat16(array) if tensor.dtype == "bfloat16" else array
+            for tensor, array in zip(self.outputs, arrays, strict=True)
+        }
+
+    def output_shapes(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, Shape | None]:
+        """Give the outputs' shapes for inputs of these shapes, without running the model.
+
+        A size that depends on data is None. So is a whole shape, if even its rank does.
+        """
+        given = {name: tuple(shape) for name, shape in _items(shapes)}
+        return {name: shape for name, _, shape in _native.output_shapes(self._handle, given)}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write an engine file, which `load` opens on any machine."""
+        _native.save(self._handle, os.fsencode(path))
+
+    def describe(self) -> str:
+        """Give the report that `pliant inspect` prints."""
+        return _native.describe(self._handle)
+
+    @property
+    def variant_count(self) -> int:
+        """How many times the model has been compiled. A new shape alone never adds to it."""
+        return _native.variant_count(self._handle)
+
+    def __repr__(self) -> str:
+        return f"<pliant.Engine on {self.device}, {self.precision}>"
+
+
+def _items(by_name: Mapping[str, Any]) -> Any:
+    try:
+        return by_name.items()
+    except AttributeError:
+        raise TypeError(f"inputs are given as a dict by name, not as {type(by_name).__name__}") from None
+
+
+def load(
+    path_or_bytes: str | os.PathLike[str] | bytes | bytearray | memoryview,
+    device: str = "auto",
+    precision: str | None = None,
+    threads: int | None = None,
+) -> Engine:
+    """Compile an ONNX model, or open an engine file.
+
+    `device` is "auto", "cpu", "cuda", "cuda:N" or "reference"; only "auto" falls back.
+    `precision` is "fp32", "tf32", "fp16" or "bf16". The default is fp32, or an engine file's own.
+    `threads` is for the CPU. The default is as many as the process may use.
+    """
+    if threads is not None and threads < 1:
+        raise _native.Error(f"threads is {threads}, but must be 1 or more")
+    if isinstance(path_or_bytes, (bytes, bytearray, memoryview)):
+        path, data = b"", bytes(path_or_bytes)
+    else:
+        path, data = os.fsencode(path_or_bytes), b""
+    if device not in ("cpu", "reference"):
+        _nvrtc.preload()
+    return Engine(_native.load(path, data, device, precision, threads or 0))

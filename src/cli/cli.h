@@ -1,0 +1,57 @@
+// The `pliant` command. It is a client of pliant.h like any other.
+#ifndef PLIANT_CLI_CLI_H
+#define PLIANT_CLI_CLI_H
+
+#include <stdio.h>
+
+#include "pliant.h"
+
+enum { EXIT_FAULT = 1, EXIT_USAGE = 2 };
+
+typedef struct {
+  const char *model;
+  pliant_options engine;
+  pliant_run_options run;
+  const char **inputs;
+  int input_count;
+  const char *output, *expect;
+  double rtol, atol, seconds;
+  bool profile;
+} arguments;
+
+// Each returns the exit status.
+int command_run(const arguments *args);
+int command_build(const arguments *args);
+int command_inspect(const arguments *args);
+int command_bench(const arguments *args);
+
+// support.c. The command ends on any error, so these print it and exit.
+_Noreturn void die(int exit_status, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void check(pliant_status *status);
+// Zeroed memory, and a formatted string. Both last until the command ends.
+void *allocate(size_t count, size_t size);
+char *format_string(const char *format, ...) __attribute__((format(printf, 1, 2)));
+char *read_file(const char *path, size_t *size);
+bool file_exists(const char *path);
+// Prints text from a model, with control characters made harmless.
+void print_text(FILE *to, const char *text);
+// Loads the model and says which device it is on.
+pliant_engine *load_engine(const arguments *args);
+pliant_context *create_context(pliant_engine *engine);
+int64_t element_count(const pliant_tensor *t);
+const char *shape_text(const pliant_tensor *t);
+double now(void);
+
+// inputs.c: the tensors that -i names. Returns args->input_count of them.
+pliant_tensor *read_inputs(const arguments *args, const pliant_engine *engine);
+// A .npy or .pb file.
+pliant_tensor read_tensor(const char *path);
+// Gives the tensor memory for its shape.
+void allocate_data(pliant_tensor *t);
+
+// npy.c
+bool npy_detect(const char *data, size_t size);
+pliant_tensor npy_parse(const char *path, const char *data, size_t size);
+void npy_write(const char *path, const pliant_tensor *t);
+
+#endif

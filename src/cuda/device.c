@@ -1,0 +1,154 @@
+// A GPU behind the device interface: opening it, its queues, and its memory.
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cuda/cuda.h"
+#include "cuda/gpu.h"
+
+enum { OLDEST_CAPABILITY = 70 };
+
+status *gpu_enter(const gpu *g) { return CU(&g->cu, CtxPushCurrent, g->context); }
+
+void gpu_leave(const gpu *g) {
+  cu_handle popped;
+  g->cu.CtxPopCurrent(&popped);
+}
+
+status *gpu_allocate(const gpu *g, size_t size, void **memory) {
+  int result = g->cu.MemAlloc(memory, size);
+  if (result) *memory = NULL;
+  if (result == CU_OUT_OF_MEMORY) return status_new(STATUS_MEMORY, "out of GPU memory: a block of %zu bytes is needed", size);
+  return driver_check(&g->cu, result, "cuMemAlloc");
+}
+
+static void close_queue(device_queue *queue) {
+  gpu_queue *q = queue;
+  const driver *cu = &q->gpu->cu;
+  status *lost = gpu_enter(q->gpu);
+  if (q->stream) cu->StreamDestroy(q->stream);
+  for (int k = 0; k < 2; k++)
+    if (q->events[k]) cu->EventDestroy(q->events[k]);
+  if (q->failed_site) cu->MemFreeHost(q->failed_site);
+  if (!lost) gpu_leave(q->gpu);
+  status_free(lost);
+  free(q);
+}
+
+static status *fill_queue(gpu_queue *q) {
+  const driver *cu = &q->gpu->cu;
+  TRY(CU(cu, StreamCreate, &q->stream, CU_NON_BLOCKING));
+  for (int k = 0; k < 2; k++) TRY(CU(cu, EventCreate, &q->events[k], 0));
+  TRY(CU(cu, MemHostAlloc, (void **)&q->failed_site, sizeof(int), CU_HOST_MAPPED));
+  *q->failed_site = 0;
+  return NULL;
+}
+
+static status *open_queue(device *base, device_queue **queue) {
+  gpu_queue *q = calloc(1, sizeof *q);
+  if (!q) return status_out_of_memory();
+  q->gpu = (gpu *)base;
+  status *failure = gpu_enter(q->gpu);
+  if (!failure) {
+    failure = fill_queue(q);
+    gpu_leave(q->gpu);
+  }
+  if (failure) close_queue(q);
+  *queue = failure ? NULL : q;
+  return failure;
+}
+
+static status *follow_default_stream(const gpu_queue *q) {
+  TRY(CU(&q->gpu->cu, EventRecord, q->events[0], NULL));
+  return CU(&q->gpu->cu, StreamWaitEvent, q->stream, q->events[0], 0);
+}
+
+static status *enter(device_queue *queue, bool after_others) {
+  const gpu_queue *q = queue;
+  TRY(gpu_enter(q->gpu));
+  status *failure = after_others ? follow_default_stream(q) : NULL;
+  if (failure) gpu_leave(q->gpu);
+  return failure;
+}
+
+static void leave(device_queue *queue) { gpu_leave(((gpu_queue *)queue)->gpu); }
+
+static status *allocate(device_queue *queue, size_t size, void **memory) { return gpu_allocate(((gpu_queue *)queue)->gpu, size, memory); }
+
+static void free_memory(device_queue *queue, void *memory) {
+  const gpu_queue *q = queue;
+  q->gpu->cu.StreamSynchronize(q->stream);
+  q->gpu->cu.MemFree(memory);
+}
+
+static status *copy(device_queue *queue, void *to, const void *from, size_t size, copy_kind kind) {
+  const gpu_queue *q = queue;
+  const driver *cu = &q->gpu->cu;
+  if (kind == COPY_TO_DEVICE) return CU(cu, MemcpyHtoDAsync, to, from, size, q->stream);
+  if (kind == COPY_ON_DEVICE) return CU(cu, MemcpyDtoDAsync, to, from, size, q->stream);
+  TRY(CU(cu, MemcpyDtoHAsync, to, from, size, q->stream));
+  return CU(cu, StreamSynchronize, q->stream);
+}
+
+static status *finish(device_queue *queue, int *failed_site) {
+  const gpu_queue *q = queue;
+  TRY(CU(&q->gpu->cu, StreamSynchronize, q->stream));
+  *failed_site = *q->failed_site;
+  *q->failed_site = 0;
+  return NULL;
+}
+
+static void destroy(device *base) {
+  gpu *g = (gpu *)base;
+  if (g->context) g->cu.DevicePrimaryCtxRelease(g->handle);
+  free(g);
+}
+
+static const device_functions functions = {
+    .build = gpu_build, .release = gpu_release, .destroy = destroy, .open = open_queue, .close = close_queue,
+    .enter = enter, .leave = leave, .allocate = allocate, .free = free_memory, .copy = copy,
+    .launch = gpu_launch_segment, .forget = gpu_forget, .finish = finish,
+};
+
+// PLIANT_CUDA makes kernels use only the instructions of an older GPU.
+static status *choose_level(int architecture, int *level) {
+  const char *cap = getenv("PLIANT_CUDA");
+  *level = architecture;
+  if (!cap || !*cap) return NULL;
+  if (strcmp(cap, "mma") != 0 && strcmp(cap, "plain") != 0) return status_new(STATUS_ARGUMENT, "PLIANT_CUDA is %s, but must be mma or plain", cap);
+  *level = (int)min64(architecture, *cap == 'm' ? 80 : OLDEST_CAPABILITY);
+  return NULL;
+}
+
+static status *start(gpu *g, int ordinal) {
+  const driver *cu = &g->cu;
+  int count, major, minor;
+  char name[64];
+  TRY(driver_load(&g->cu));
+  TRY(CU(cu, DeviceGetCount, &count));
+  if (ordinal >= count) return status_new(STATUS_DEVICE, "there is no cuda:%d: this machine has %d GPU%s", ordinal, count, count == 1 ? "" : "s");
+  TRY(CU(cu, DeviceGet, &g->handle, ordinal));
+  TRY(CU(cu, DeviceGetName, name, sizeof name, g->handle));
+  TRY(CU(cu, DeviceGetAttribute, &major, CU_CAPABILITY_MAJOR, g->handle));
+  TRY(CU(cu, DeviceGetAttribute, &minor, CU_CAPABILITY_MINOR, g->handle));
+  TRY(CU(cu, DeviceGetAttribute, &g->target.multiprocessors, CU_MULTIPROCESSORS, g->handle));
+  TRY(CU(cu, DeviceGetAttribute, &g->target.shared_bytes, CU_MOST_SHARED_BYTES, g->handle));
+  if (10 * major + minor < OLDEST_CAPABILITY)
+    return status_new(STATUS_DEVICE, "%s has compute capability %d.%d, and pliant needs 7.0 or later", name, major, minor);
+  TRY(compiler_load(&g->compiler, cu->version, 10 * major + minor));
+  TRY(choose_level(g->compiler.architecture, &g->target.level));
+  snprintf(g->base.name, sizeof g->base.name, "cuda:%d (%s)", ordinal, name);
+  g->base.largest_head = g->target.shared_bytes >= 96 << 10 ? 128 : 64;
+  return CU(cu, DevicePrimaryCtxRetain, &g->context, g->handle);
+}
+
+status *cuda_open(int ordinal, precision p, device **result) {
+  gpu *g = calloc(1, sizeof *g);
+  if (!g) return status_out_of_memory();
+  dtype narrow = p == PRECISION_FP16 ? DTYPE_F16 : p == PRECISION_BF16 ? DTYPE_BF16 : DTYPE_F32;
+  g->base = (device){&functions, .ordinal = ordinal, .lowering = {.narrow_type = narrow, .operand_bytes = OPERAND_BYTES}, .head_multiple = 8};
+  g->target.precision = p;
+  status *failure = start(g, ordinal);
+  if (failure) destroy(&g->base);
+  *result = failure ? NULL : &g->base;
+  return status_within(failure, "CUDA is not usable");
+}
