@@ -1,5 +1,5 @@
 // float32 functions with no branches or tables, so that loops over them vectorise.
-// Each is within a few units in the last place; tests/unit/cpu_test.c measures that.
+// Each is within a few units in the last place; tests/cpu measures that.
 #ifndef PLIANT_CPU_SIMD_MATH_H
 #define PLIANT_CPU_SIMD_MATH_H
 

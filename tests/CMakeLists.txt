@@ -1,0 +1,20 @@
+# Stand-ins for the CUDA driver and NVRTC, which run generated kernels on the host.
+add_library(fake_cuda SHARED cuda_host/driver.c cuda_host/block.c)
+add_library(fake_nvrtc SHARED cuda_host/nvrtc.c)
+set_target_properties(fake_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
+set_target_properties(fake_nvrtc PROPERTIES OUTPUT_NAME nvrtc SOVERSION 13)
+target_compile_definitions(fake_nvrtc PRIVATE HOST_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}/cuda_host")
+foreach(fake fake_cuda fake_nvrtc)
+  set_target_properties(${fake} PROPERTIES LIBRARY_OUTPUT_DIRECTORY cuda_host)
+  target_link_libraries(${fake} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+  target_compile_options(${fake} PRIVATE -fno-sanitize=all) # it can't follow fibres
+endforeach()
+
+find_package(cmocka REQUIRED)
+file(GLOB unit_tests CONFIGURE_DEPENDS unit/*_test.c)
+foreach(source IN LISTS unit_tests)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE pliant_static ${CMOCKA_LIBRARIES})
+  add_test(NAME ${name} COMMAND ${name})
+endforeach()

@@ -1,0 +1,53 @@
+"""Finds the build, and makes the device "cuda" work with or without a GPU."""
+
+import ctypes
+import importlib.util
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from support import BUILD, HAS_GPU
+
+_cache = tempfile.TemporaryDirectory()
+os.environ.setdefault("PLIANT_CACHE_DIR", _cache.name)
+
+if not HAS_GPU:
+    _nvidia = Path(importlib.util.find_spec("nvidia").submodule_search_locations[0])
+    os.environ["FAKE_NVRTC_REAL"] = str(_nvidia / "cuda_nvrtc/lib/libnvrtc.so.12")
+    # A library that is already loaded answers to its name, so pliant finds these two.
+    _driver = ctypes.CDLL(BUILD / "tests/cuda_host/libcuda.so.1")
+    _nvrtc = ctypes.CDLL(BUILD / "tests/cuda_host/libnvrtc.so.13")
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    return request.param
+
+
+class FakeCuda:
+    """The counters and settings of the stand-ins, as attributes."""
+
+    def _variable(self, name):
+        if name == "compiles":
+            return ctypes.c_int.in_dll(_nvrtc, "fake_nvrtc_compiles")
+        kind = ctypes.c_size_t if name == "largest_allocation" else ctypes.c_int
+        return kind.in_dll(_driver, f"fake_cuda_{name}")
+
+    def __getattr__(self, name):
+        return self._variable(name).value
+
+    def __setattr__(self, name, value):
+        self._variable(name).value = value
+
+
+@pytest.fixture
+def fake_cuda():
+    fake = FakeCuda()
+    before = fake.capability, fake.largest_allocation
+    yield fake
+    fake.capability, fake.largest_allocation = before
+
+
+# These look inside the stand-in driver, which a process can't hold beside a real one.
+collect_ignore = ["cuda/test_driver_calls.py"] if HAS_GPU else []

@@ -1,0 +1,87 @@
+// Plays a block's threads with fibres. Each warp runs as far as it can before the next starts,
+// so a missing barrier gives a wrong result and not a lucky one.
+#undef _FORTIFY_SOURCE // it refuses jumps between stacks
+#include "block.h"
+
+#include <setjmp.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <ucontext.h>
+
+enum { WARP = 32, MOST_THREADS = 256, STACK_BYTES = 256 << 10 };
+
+typedef enum { READY, AT_WARP_BARRIER, AT_BLOCK_BARRIER, DONE } fibre_state;
+
+static struct {
+  jmp_buf resume;
+  fibre_state state;
+  bool started;
+  char stack[STACK_BYTES];
+} fibres[MOST_THREADS];
+
+static jmp_buf scheduler;
+static host_block block;
+static host_kernel *running;
+static const void *running_arguments;
+
+static void pause_as(fibre_state state) {
+  fibres[block.thread.x].state = state;
+  if (!_setjmp(fibres[block.thread.x].resume)) _longjmp(scheduler, 1);
+}
+
+static void sync_block(void) { pause_as(AT_BLOCK_BARRIER); }
+static void sync_warp(void) { pause_as(AT_WARP_BARRIER); }
+
+static void fibre_main(void) {
+  for (;;) {
+    running(&block, running_arguments);
+    pause_as(DONE);
+  }
+}
+
+static void resume(unsigned thread) {
+  block.thread.x = thread;
+  if (_setjmp(scheduler)) return;
+  if (fibres[thread].started) _longjmp(fibres[thread].resume, 1);
+  static ucontext_t start;
+  getcontext(&start);
+  start.uc_stack = (stack_t){.ss_sp = fibres[thread].stack, .ss_size = STACK_BYTES};
+  makecontext(&start, fibre_main, 0);
+  fibres[thread].started = true;
+  setcontext(&start);
+}
+
+// Lets the threads pass if all of them wait in this state.
+static bool release(unsigned first, unsigned count, fibre_state state) {
+  unsigned waiting = 0;
+  for (unsigned t = first; t < first + count; t++) waiting += fibres[t].state == state;
+  if (waiting && waiting != count) {
+    fprintf(stderr, "only %u of %u threads reached a barrier\n", waiting, count);
+    abort();
+  }
+  for (unsigned t = first; waiting && t < first + count; t++) fibres[t].state = READY;
+  return waiting;
+}
+
+static void run_block(unsigned threads) {
+  for (unsigned t = 0; t < threads; t++) fibres[t].state = READY;
+  do {
+    for (unsigned first = 0; first < threads; first += WARP) do {
+        for (unsigned t = first; t < first + WARP; t++) resume(t);
+      } while (release(first, WARP, AT_WARP_BARRIER));
+  } while (release(0, threads, AT_BLOCK_BARRIER));
+}
+
+void run_grid(host_kernel *kernel, const void *arguments, unsigned blocks, unsigned threads, unsigned shared_bytes) {
+  running = kernel;
+  running_arguments = arguments;
+  block = (host_block){.grid = {blocks}, .shared = aligned_alloc(128, shared_bytes + 128), sync_block, sync_warp};
+  if (!block.shared || threads > MOST_THREADS) abort();
+  for (block.block.x = 0; block.block.x < blocks; block.block.x++) {
+    memset(block.shared, 0xFF, shared_bytes); // NaN in every float type
+    run_block(threads);
+  }
+  free(block.shared);
+}

@@ -1,0 +1,234 @@
+// A stand-in for the CUDA driver, which runs what nvrtc.c makes on the host.
+//
+// It is strict where a GPU is: device memory starts as NaN, ends at a page that faults, and can't be
+// touched by the host between calls; and calls need a current context.
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "block.h"
+#include "cuda/driver.h"
+
+#pragma GCC visibility push(default)
+
+enum { INVALID_VALUE = 1, INVALID_CONTEXT = 201, PAGE = 4096, MOST_ALLOCATIONS = 4096, MOST_NODES = 2048 };
+
+// For tests to read and set.
+atomic_int fake_cuda_graphs_made, fake_cuda_live_objects;
+int fake_cuda_capability = 90;
+size_t fake_cuda_largest_allocation = (size_t)1 << 30;
+
+typedef struct {
+  char *pages, *memory;
+  size_t page_bytes, size;
+} allocation;
+
+typedef struct {
+  cu_kernel_node node;
+  char arguments[4096];
+} launch;
+
+typedef struct {
+  launch *launches;
+  int count, edges;
+} graph;
+
+static allocation allocations[MOST_ALLOCATIONS];
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static _Thread_local int context_depth;
+
+#define NEEDS_CONTEXT \
+  if (!context_depth) return INVALID_CONTEXT
+
+static void protect_all(int protection) {
+  for (allocation *a = allocations; a < allocations + MOST_ALLOCATIONS; a++)
+    if (a->pages) mprotect(a->pages, a->page_bytes, protection);
+}
+
+static void open_memory(void) {
+  pthread_mutex_lock(&lock);
+  protect_all(PROT_READ | PROT_WRITE);
+}
+
+static int close_memory(int result) {
+  protect_all(PROT_NONE);
+  pthread_mutex_unlock(&lock);
+  return result;
+}
+
+static allocation *find(const void *memory, size_t size) {
+  for (allocation *a = allocations; a < allocations + MOST_ALLOCATIONS; a++)
+    if (a->pages && (const char *)memory >= a->memory && (const char *)memory + size <= a->memory + a->size) return a;
+  return NULL;
+}
+
+static int create(void **object, size_t size) {
+  NEEDS_CONTEXT;
+  fake_cuda_live_objects++;
+  return !(*object = calloc(1, size));
+}
+
+static int destroy(void *object) {
+  fake_cuda_live_objects--;
+  free(object);
+  return 0;
+}
+
+static int give(int *to, int value) {
+  *to = value;
+  return 0;
+}
+
+// The real NVRTC asks for this to reach the driver's cache, and does without.
+int cuGetExportTable(void) { return INVALID_VALUE; }
+int cuInit(unsigned flags) { return flags ? INVALID_VALUE : 0; }
+int cuDriverGetVersion(int *version) { return give(version, 13000); }
+int cuDeviceGetCount(int *count) { return give(count, 1); }
+int cuDeviceGet(int *device, int ordinal) { return give(device, ordinal); }
+int cuDeviceGetName(char *name, int size, int device) { return snprintf(name, (size_t)size, "host GPU %d", device) < 0; }
+int cuDevicePrimaryCtxRetain(void **context, int device) { return !(*context = &allocations[device]); }
+int cuDevicePrimaryCtxRelease_v2(int device) { return device; }
+int cuCtxPushCurrent_v2(void *context) { return context && ++context_depth ? 0 : INVALID_CONTEXT; }
+int cuCtxPopCurrent_v2(void **context) { return context && context_depth-- ? 0 : INVALID_CONTEXT; }
+int cuGetErrorString(int error, const char **text) { return !(*text = error == INVALID_CONTEXT ? "invalid context" : "invalid value"); }
+
+int cuDeviceGetAttribute(int *value, int attribute, int device) {
+  (void)device;
+  if (attribute == CU_MULTIPROCESSORS) return give(value, 8);
+  if (attribute == CU_CAPABILITY_MAJOR) return give(value, fake_cuda_capability / 10);
+  if (attribute == CU_CAPABILITY_MINOR) return give(value, fake_cuda_capability % 10);
+  if (attribute != CU_MOST_SHARED_BYTES) return INVALID_VALUE;
+  return give(value, (fake_cuda_capability == 75 ? 64 : fake_cuda_capability == 70 ? 96 : 227) << 10);
+}
+
+int cuMemAlloc_v2(void **memory, size_t size) {
+  NEEDS_CONTEXT;
+  if (!size) return INVALID_VALUE;
+  if (size > fake_cuda_largest_allocation) return CU_OUT_OF_MEMORY;
+  open_memory();
+  allocation *a = allocations;
+  while (a->pages) a++;
+  size_t rounded = (size + 255) / 256 * 256, page_bytes = (size + PAGE - 1) / PAGE * PAGE;
+  char *pages = mmap(NULL, page_bytes + PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  mprotect(pages, page_bytes, PROT_READ | PROT_WRITE);
+  *a = (allocation){memset(pages, 0xFF, page_bytes), pages + page_bytes - rounded, page_bytes, size};
+  *memory = a->memory;
+  fake_cuda_live_objects++;
+  return close_memory(0);
+}
+
+int cuMemFree_v2(void *memory) {
+  NEEDS_CONTEXT;
+  open_memory();
+  allocation *a = find(memory, 1);
+  if (!a || a->memory != memory) abort();
+  munmap(a->pages, a->page_bytes + PAGE);
+  a->pages = NULL;
+  fake_cuda_live_objects--;
+  return close_memory(0);
+}
+
+static int copy(void *to, const void *from, size_t size, bool to_device, bool from_device) {
+  NEEDS_CONTEXT;
+  open_memory();
+  if (!find(to, size) == to_device || !find(from, size) == from_device) return close_memory(INVALID_VALUE);
+  memmove(to, from, size);
+  return close_memory(0);
+}
+
+// All work is done by the time a call returns, so streams and events mean nothing.
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+int cuMemcpyHtoDAsync_v2(void *to, const void *from, size_t size, void *stream) { return copy(to, from, size, true, false); }
+int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t size, void *stream) { return copy(to, from, size, false, true); }
+int cuMemcpyDtoDAsync_v2(void *to, const void *from, size_t size, void *stream) { return copy(to, from, size, true, true); }
+int cuMemHostAlloc(void **memory, size_t size, unsigned flags) { return create(memory, size); }
+int cuMemFreeHost(void *memory) { return destroy(memory); }
+int cuStreamCreate(void **stream, unsigned flags) { return create(stream, 1); }
+int cuStreamDestroy_v2(void *stream) { return destroy(stream); }
+int cuStreamSynchronize(void *stream) { return context_depth ? 0 : INVALID_CONTEXT; }
+int cuStreamWaitEvent(void *stream, void *event, unsigned flags) { return !event; }
+int cuEventCreate(void **event, unsigned flags) { return create(event, 1); }
+int cuEventDestroy_v2(void *event) { return destroy(event); }
+int cuEventRecord(void *event, void *stream) { return !event; }
+int cuEventElapsedTime(float *milliseconds, void *start, void *end) { return !(*milliseconds = 1); }
+int cuFuncSetAttribute(void *function, int attribute, int value) { return value > (fake_cuda_capability == 75 ? 64 : 227) << 10; }
+int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, void *function, int threads, size_t shared) { return give(blocks, 1); }
+
+int cuModuleLoadData(void **module, const char *image) {
+  NEEDS_CONTEXT;
+  uint64_t size;
+  memcpy(&size, image, sizeof size);
+  char path[] = "/tmp/pliant-module-XXXXXX";
+  int fd = mkstemp(path);
+  if (fd < 0 || write(fd, image + sizeof size, size) != (ssize_t)size || close(fd)) abort();
+  *module = dlopen(path, RTLD_NOW);
+  unlink(path);
+  fake_cuda_live_objects++;
+  return !*module;
+}
+
+int cuModuleUnload(void *module) {
+  fake_cuda_live_objects--;
+  return dlclose(module);
+}
+
+int cuModuleGetFunction(void **function, void *module, const char *name) { return !(*function = module) || strcmp(name, "kernel") != 0; }
+
+static int run(const cu_kernel_node *n, const void *arguments) {
+  NEEDS_CONTEXT;
+  open_memory();
+  run_grid((host_kernel *)dlsym(n->function, "entry"), arguments, n->grid[0], n->block[0], n->shared_bytes);
+  return close_memory(0);
+}
+
+int cuLaunchKernel(void *function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz, unsigned shared,
+                   void *stream, void **arguments, void **extra) {
+  return run(&(cu_kernel_node){function, {gx}, {bx}, shared}, *arguments);
+}
+
+int cuGraphCreate(graph **g, unsigned flags) {
+  int result = create((void **)g, sizeof **g);
+  return result ? result : !((*g)->launches = calloc(MOST_NODES, sizeof(launch)));
+}
+
+int cuGraphDestroy(graph *g) {
+  free(g->launches);
+  return destroy(g);
+}
+
+int cuGraphAddKernelNode(void **node, graph *g, const void **after, size_t count, const cu_kernel_node *n) {
+  if (g->count == MOST_NODES) return INVALID_VALUE;
+  launch *l = *node = &g->launches[g->count++];
+  l->node = *n;
+  memcpy(l->arguments, *n->arguments, *(const unsigned *)dlsym(n->function, "argument_bytes"));
+  g->edges += count && *after == l - 1;
+  return 0;
+}
+
+int cuGraphAddDependencies_v2(graph *g, launch *const *from, launch *const *to, const cu_edge *edge, size_t count) {
+  g->edges += *from + 1 == *to;
+  return fake_cuda_capability < 90 ? INVALID_VALUE : 0;
+}
+
+int cuGraphInstantiate_v2(graph **copy, const graph *g, void **failed, char *log, size_t size) {
+  if (g->edges != g->count - 1 || cuGraphCreate(copy, 0)) return INVALID_VALUE; // it must be one chain
+  memcpy((*copy)->launches, g->launches, (size_t)g->count * sizeof(launch));
+  (*copy)->count = g->count;
+  fake_cuda_graphs_made++;
+  return 0;
+}
+
+int cuGraphExecDestroy(graph *g) { return cuGraphDestroy(g); }
+
+int cuGraphLaunch(const graph *g, void *stream) {
+  int result = 0;
+  for (int k = 0; k < g->count && !result; k++) result = run(&g->launches[k].node, g->launches[k].arguments);
+  return result;
+}
