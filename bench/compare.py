@@ -20,8 +20,6 @@ USUAL: dict[str, dict[str, Size]] = {
     "cpu": {"piper": (100,), "minilm": (8, 128), "resnet50": (1,)},
     "cuda": {"piper": (100,), "minilm": (8, 128), "resnet50": (8,)},
 }
-# Two runtimes that each round to the precision must agree to this many decibels.
-LEAST_SNR = {"fp32": 60, "tf32": 35, "fp16": 35, "bf16": 20}
 ROUNDS = 5
 # Lets one runtime's spinning threads go to sleep before the next is timed.
 PAUSE = 0.15
@@ -90,7 +88,7 @@ def compare(model: Model, setting: Setting, options: argparse.Namespace) -> None
     run, engine = start_pliant(model, setting)
     started = {name: PEERS[name](model, setting) for name in options.peers}
     runners = {"pliant": run} | {name: peer for name, peer in started.items() if peer}
-    inputs, least = model.inputs(usual), LEAST_SNR[setting.precision]
+    inputs, least = model.inputs(usual), model.least_snr(setting.precision)
     agreement = check(model.name, {name: run(inputs) for name, run in runners.items()}, least)
     repeated = time_repeated(runners, inputs, options.seconds)
     unseen = time_unseen(model, runners, usual, options.shapes, least)
@@ -114,7 +112,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(MODELS), help=", ".join(MODELS))
     parser.add_argument("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
-    parser.add_argument("--precision", default="fp32", choices=LEAST_SNR)
+    parser.add_argument("--precision", default="fp32", choices=["fp32", "tf32", "fp16", "bf16"])
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--peers", nargs="+", choices=PEERS, help="default: ONNX Runtime, and on a GPU PyTorch too")
     parser.add_argument("--seconds", type=float, default=3, help="for each runtime at the repeated shape")

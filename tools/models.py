@@ -30,6 +30,8 @@ class Model:
     most: Size
     load_torch: Callable[[], Any] | None = None
     """The same network as a module whose first result is the ONNX file's first output."""
+    fragility: int = 0
+    """How many decibels more than other models it loses when its weights are rounded to 16 bits."""
 
     def path(self) -> Path:
         path = FOLDER / f"{self.name}.onnx"
@@ -39,6 +41,12 @@ class Model:
             self.write_onnx(partial)
             partial.rename(path)
         return path
+
+    def least_snr(self, precision: str) -> float:
+        """How closely, in decibels, a run in this precision must match one in fp32."""
+        if precision == "fp32":
+            return 60
+        return (22 if precision == "bf16" else 40) - self.fragility
 
     def inputs(self, size: Size) -> Inputs:
         return self.make_inputs(np.random.default_rng(size), size)
@@ -114,7 +122,8 @@ _VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 MODELS = {
     model.name: model
     for model in (
-        Model("piper", _download("rhasspy/piper-voices", _VOICE), _piper_inputs, (1,), (400,)),
+        # In ONNX Runtime, rounding only the vocoder's weights to fp16 leaves as little as 44 dB.
+        Model("piper", _download("rhasspy/piper-voices", _VOICE), _piper_inputs, (1,), (400,), fragility=10),
         Model("minilm", _download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), _minilm_inputs, (1, 1), (32, 512), _minilm_torch),
         Model("resnet50", _export_resnet, _resnet_inputs, (1,), (32,), _resnet_torch),
     )

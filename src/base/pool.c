@@ -18,7 +18,11 @@
 // Long enough to bridge the serial steps between kernels, short enough to leave an idle CPU idle.
 #define SPIN_SECONDS 200e-6
 
+// Each thread starts on its own share of the tasks, so that from kernel to kernel it tends to meet
+// the rows that are in its own cache. It then helps the others. Worker 0 is the caller.
 typedef struct {
+  alignas(64) atomic_llong next;
+  int64_t end;
   pthread_t thread;
   struct pool *pool;
 } worker;
@@ -30,13 +34,11 @@ struct pool {
   atomic_bool busy, stopping;
   pool_task *task;
   void *argument;
-  int64_t count;
   // Odd while a job is open. A worker joins by counting itself in `active` and then looking again,
   // so the caller never waits for one that is still asleep.
   alignas(64) atomic_uint epoch;
   atomic_int sleepers;
   alignas(64) atomic_int active;
-  alignas(64) atomic_llong next;
 };
 
 static atomic_uint fork_count;
@@ -69,7 +71,10 @@ static void relax(void) {
 }
 
 static void take_tasks(pool *p, int thread) {
-  for (int64_t task; (task = p->next++) < p->count;) p->task(p->argument, task, thread);
+  for (int k = 0; k < p->threads; k++) {
+    worker *owner = &p->workers[(thread + k) % p->threads];
+    for (int64_t task; owner->next < owner->end && (task = owner->next++) < owner->end;) p->task(p->argument, task, thread);
+  }
 }
 
 static void wait_for_change(pool *p, unsigned seen) {
@@ -97,7 +102,7 @@ static void *work(void *argument) {
     if (p->stopping) return NULL;
     if (epoch & 1) {
       p->active++;
-      if (p->epoch == epoch) take_tasks(p, (int)(self - p->workers) + 1);
+      if (p->epoch == epoch) take_tasks(p, (int)(self - p->workers));
       p->active--;
     }
     wait_for_change(p, epoch);
@@ -117,7 +122,7 @@ static void start_workers(pool *p) {
   sigfillset(&all); // signals belong to the program's own threads
   pthread_sigmask(SIG_SETMASK, &all, &previous);
   for (; p->started < p->threads - 1; p->started++) {
-    worker *w = &p->workers[p->started];
+    worker *w = &p->workers[p->started + 1];
     w->pool = p;
     if (pthread_create(&w->thread, NULL, work, w)) break;
   }
@@ -126,7 +131,7 @@ static void start_workers(pool *p) {
 
 status *pool_create(int threads, pool **result) {
   pool *p = aligned_alloc(alignof(pool), sizeof *p);
-  worker *workers = calloc((size_t)threads, sizeof *workers);
+  worker *workers = aligned_alloc(alignof(worker), (size_t)threads * sizeof *workers);
   if (!p || !workers) {
     free(p);
     free(workers);
@@ -142,7 +147,7 @@ void pool_destroy(pool *p) {
   forget_workers_after_fork(p);
   p->stopping = true;
   announce(p);
-  for (int i = 0; i < p->started; i++) pthread_join(p->workers[i].thread, NULL);
+  for (int i = 0; i < p->started; i++) pthread_join(p->workers[i + 1].thread, NULL);
   free(p->workers);
   free(p);
 }
@@ -158,8 +163,10 @@ void pool_run(pool *p, int64_t count, pool_task *task, void *argument) {
   if (!p->started) start_workers(p);
   p->task = task;
   p->argument = argument;
-  p->count = count;
-  p->next = 0;
+  for (int k = 0; k < p->threads; k++) {
+    atomic_store_explicit(&p->workers[k].next, ceil_div(count * k, p->threads), memory_order_relaxed);
+    p->workers[k].end = ceil_div(count * (k + 1), p->threads);
+  }
   announce(p);
   take_tasks(p, 0);
   p->epoch++;

@@ -43,7 +43,7 @@ static void multiply(const matrix_kernel *kernel, const float *a, int64_t a_pitc
   const float *pointers[STRIP];
   for (int64_t r = 0; r < rows; r++) pointers[r] = a + r * a_pitch;
   for (int64_t at = 0; at < columns; at += kernel->width)
-    cpu_multiply(kernel, (matrix_block){pointers, 0, 1, inner, .panel = panels + at * inner, .c = c + at, .c_pitch = columns}, rows);
+    cpu_multiply(kernel, (matrix_block){pointers, 0, 1, inner, .panel = panels + at * inner, .c = c + at, .c_pitch = columns}, rows, (line_list){0});
 }
 
 static void attend(void *argument, int64_t task, int thread) {

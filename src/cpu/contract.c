@@ -2,7 +2,7 @@
 // list of pointers, one per tap, into A or into zeros, so a convolution copies nothing.
 #include "cpu/kernel.h"
 
-enum { MOST_ROWS = 96, MOST_FORMS = 2 * MAX_RANK };
+enum { MOST_ROWS = 96, MOST_LINES = 2048, MOST_FORMS = 2 * MAX_RANK };
 
 // An affine expression: the address of A, or the position of a bound.
 typedef struct {
@@ -118,14 +118,20 @@ static void multiply_block(void *argument, int64_t task, int thread) {
 
   int64_t first_panel = task % job->panel_groups * job->task_panels;
   for (int64_t panel = first_panel; panel < min64(first_panel + job->task_panels, job->panels); panel++) {
-    cpu_multiply(kernel, (matrix_block){pointers, job->block_rows, job->taps, job->inner,
-                                        .panel = job->packed + (batch * job->panels + panel) * panel_size(job), .c = sums,
-                                        .c_pitch = kernel->width}, end - start);
     position[job->column_axis] = panel * kernel->width;
+    int64_t columns = min64(kernel->width, job->columns - panel * kernel->width);
+    // What the stores will touch is fetched while the product runs.
+    line_list wanted = {(const void **)pointers + job->block_rows * job->taps};
     for (int64_t row = start, count; row < end; row += count) {
       count = seek_run(job, row, end, position);
-      tile_run(&w->stores, position, count, min64(kernel->width, job->columns - panel * kernel->width),
-               sums + (row - start) * kernel->width, kernel->width);
+      wanted.count += tile_list_lines(&w->stores, position, count, columns, wanted.lines + wanted.count, MOST_LINES - wanted.count);
+    }
+    cpu_multiply(kernel, (matrix_block){pointers, job->block_rows, job->taps, job->inner,
+                                        .panel = job->packed + (batch * job->panels + panel) * panel_size(job), .c = sums,
+                                        .c_pitch = kernel->width}, end - start, wanted);
+    for (int64_t row = start, count; row < end; row += count) {
+      count = seek_run(job, row, end, position);
+      tile_run(&w->stores, position, count, columns, sums + (row - start) * kernel->width, kernel->width);
     }
   }
 }
@@ -154,7 +160,7 @@ static status *run(cpu_launch *launch) {
   divide_work(&job);
 
   int64_t packed = c->packed ? 0 : job.batches * job.panels * panel_size(&job), zeros = round_up(job.inner, LANES);
-  TRY(cpu_reserve(launch, (packed + zeros) * 4 + job.taps * c->form_count * 8, job.block_rows * ((int64_t)c->kernel->width * 4 + job.taps * 8)));
+  TRY(cpu_reserve(launch, (packed + zeros) * 4 + job.taps * c->form_count * 8, job.block_rows * ((int64_t)c->kernel->width * 4 + job.taps * 8) + (MOST_LINES + LIST_SLACK) * 8L));
   float *shared = (float *)launch->shared;
   job.packed = c->packed ? c->packed : shared;
   job.zeros = memset(shared + packed, 0, (size_t)zeros * sizeof(float));

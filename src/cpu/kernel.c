@@ -10,7 +10,7 @@ void cpu_compile_value(cpu_kernel *k, int row_axis, int column_axis) {
 void cpu_compile_stores(cpu_kernel *k) {
   const loop_kernel *source = k->source;
   k->stores = tile_compile(k->set, k->sizes, source->shape.count - 2, source->shape.count - 1, source->stores.items,
-                           source->stores.count, source->kind == IR_SCATTER ? source->node->op : OP_NONE, NULL);
+                           source->stores.count, OP_NONE, NULL);
 }
 
 static size_t machines_size(const cpu_kernel *k) { return tile_workspace(k->stores) + (k->value ? tile_workspace(k->value) : 0); }

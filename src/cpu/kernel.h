@@ -78,8 +78,20 @@ int64_t cpu_evaluate(const cpu_formula *f, const scalar *sizes, const int64_t *p
 
 // Copies `inner` rows of `columns` floats into a panel of `width`, with zeros beyond them.
 void cpu_pack(float *panel, int width, const float *from, int64_t inner, int64_t inner_stride, int64_t columns, int64_t column_stride);
+
+// How much of a panel is used against all rows before the next part: it stays in the first cache.
+enum { PANEL_PART_BYTES = 32 << 10 };
+
+// Cache lines to fetch during a product. The list is read up to LIST_SLACK entries past its count.
+typedef struct {
+  const void **lines;
+  int64_t count;
+} line_list;
+
+enum { LIST_SLACK = PANEL_PART_BYTES / (LANES * sizeof(float)) };
+
 // Multiplies `rows` rows of A by one panel, in blocks that keep the panel's part in the cache.
 // `block` describes the whole product.
-void cpu_multiply(const matrix_kernel *kernel, matrix_block block, int64_t rows);
+void cpu_multiply(const matrix_kernel *kernel, matrix_block block, int64_t rows, line_list wanted);
 
 #endif

@@ -1,41 +1,52 @@
 // Maps and scatters: the stores' program over every tile.
 #include "cpu/kernel.h"
 
-// A unit of work is one row, or one piece of a long one.
+// A unit of work is a band of rows, or one piece of it if they are long.
 enum { PIECE = 4 * TILE_ELEMENTS };
 
 typedef struct {
   const cpu_launch *launch;
-  int64_t pieces, units, grain;
+  int64_t rows, columns, band, bands, pieces, units, grain;
 } map_job;
 
 static void run_units(void *argument, int64_t task, int thread) {
   const map_job *job = argument;
   const cpu_launch *launch = job->launch;
+  const tile_program *program = launch->kernel->stores;
   cpu_worker *w = cpu_worker_of(launch, thread);
-  int row_axis = launch->kernel->source->shape.count - 2;
-  int64_t position[MAX_AXES] = {0}, columns = launch->extents[row_axis + 1];
-  for (int64_t unit = task * job->grain, end = min64(unit + job->grain, job->units), rows; unit < end; unit += rows) {
-    cpu_seek(launch, 0, row_axis + 1, unit / job->pieces, position);
-    position[row_axis + 1] = unit % job->pieces * PIECE;
-    rows = job->pieces > 1 ? 1 : min64(end - unit, launch->extents[row_axis] - position[row_axis]);
-    tile_run(&w->stores, position, rows, min64(PIECE, columns - position[row_axis + 1]), NULL, 0);
+  int64_t position[MAX_AXES] = {0}, end = min64((task + 1) * job->grain, job->units);
+  for (int64_t unit = task * job->grain, bands; unit < end; unit += bands) {
+    int64_t band = unit / job->pieces % job->bands, column = unit % job->pieces * PIECE;
+    cpu_seek(launch, 0, launch->kernel->source->shape.count - 2, unit / job->pieces / job->bands, position);
+    position[program->row_axis] = band * job->band;
+    position[program->column_axis] = column;
+    bands = job->pieces > 1 ? 1 : min64(end - unit, job->bands - band);
+    tile_run(&w->stores, position, min64(bands * job->band, job->rows - band * job->band), min64(PIECE, job->columns - column), NULL, 0);
   }
 }
 
 static status *run(cpu_launch *launch) {
   TRY(cpu_reserve(launch, 0, 0));
   const loop_kernel *k = launch->kernel->source;
-  int64_t columns = launch->extents[k->shape.count - 1];
-  map_job job = {launch, ceil_div(columns, PIECE)};
-  job.units = cpu_points(launch, 0, k->shape.count - 1) * job.pieces;
+  const tile_program *program = launch->kernel->stores;
+  map_job job = {launch, launch->extents[program->row_axis], launch->extents[program->column_axis]};
+  job.band = min64(program->transposes ? LANES : 1, job.rows);
+  job.bands = ceil_div(job.rows, job.band);
+  job.pieces = ceil_div(job.columns, PIECE);
+  job.units = cpu_points(launch, 0, k->shape.count - 2) * job.bands * job.pieces;
   // A scatter's updates may meet, and the last must win.
-  job.grain = k->kind == IR_SCATTER ? job.units : cpu_grain(launch, job.units, min64(round_up(columns, LANES), PIECE));
+  job.grain = k->kind == IR_SCATTER ? job.units : cpu_grain(launch, job.units, job.band * min64(round_up(job.columns, LANES), PIECE));
   pool_run(launch->queue->pool, ceil_div(job.units, job.grain), run_units, &job);
   return NULL;
 }
 
 void cpu_compile_map(cpu_kernel *k) {
-  cpu_compile_stores(k);
+  const loop_kernel *source = k->source;
+  int last = source->shape.count - 1;
+  // A last axis of a few elements, such as an image's colours, would leave most lanes idle.
+  bool sideways = source->kind == IR_MAP && source->shape.at[last]->hi <= 4 && source->shape.at[last - 1]->hi > LANES;
+  k->stores = tile_compile(k->set, k->sizes, last - !sideways, last - sideways, source->stores.items, source->stores.count,
+                           source->kind == IR_SCATTER ? source->node->op : OP_NONE, NULL);
+  if (source->kind == IR_SCATTER) k->stores->transposes = false;
   k->run = run;
 }

@@ -23,7 +23,10 @@ typedef struct {
   const float *const *rows;
   int64_t tap_pitch, taps, inner, offset;
   const float *panel;
-  const float *upcoming; // a panel to start fetching, one cache line per step
+  // Each step starts to fetch the cache line this many bytes past its row of the panel, and the
+  // next one of `lines` unless that is NULL.
+  int64_t ahead;
+  const void *const *lines;
   float *c;
   int64_t c_pitch;
   bool accumulate;

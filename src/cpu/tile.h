@@ -49,6 +49,7 @@ typedef struct {
   int target, args[3], count;
   int number; // the axis, the site or the buffer
   int slot;   // the piece of the workspace that holds its register
+  bool joined; // an operation and the store after it: the result may go straight to its buffer
   tile_address address;
   lanes_function *function;
 } tile_step;
@@ -63,6 +64,7 @@ typedef struct {
   LIST(tile_step) splats; // registers that are the same for every tile
   LIST(tile_step) steps;
   int scalars, registers, slots;
+  bool transposes; // some tensor is contiguous down the rows, so tiles should be squarer
 } tile_program;
 
 // Compiles `stores`, and `emitted` if it is not NULL. `combine` merges a store with what is there.
@@ -88,5 +90,8 @@ tile_machine tile_start(const tile_program *program, void *workspace, const scal
 // `block` holds SYM_RESULT on the way in and the emitted value on the way out. Its rows are `pitch`
 // elements apart, and have room up to a multiple of LANES.
 void tile_run(tile_machine *m, const int64_t *position, int64_t rows, int64_t columns, void *block, int64_t pitch);
+
+// Lists up to `room` of the cache lines that running on that block would load or store.
+int64_t tile_list_lines(tile_machine *m, const int64_t *position, int64_t rows, int64_t columns, const void **lines, int64_t room);
 
 #endif

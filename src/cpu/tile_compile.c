@@ -80,6 +80,7 @@ static bool try_affine(compiler *c, sym e, tile_form form, tile_address *address
   if (!split(c, e, c->program->column_axis, &across, &rest) || !split(c, rest, c->program->row_axis, &down, &rest) ||
       form_of(c, rest) != VARIES_NOT)
     return false;
+  c->program->transposes |= form == VARIES_BY_BOTH && sym_is_int(down, 1) && sym_estimate(across, NULL) >= LANES;
   *address = NO_ADDRESS;
   address->base = scalar_of(c, e);
   address->row_stride = scalar_of(c, down);
@@ -160,8 +161,11 @@ tile_program *tile_compile(const simd *set, size_table *sizes, int row_axis, int
   for (const loop_store *store = stores; store_count--; store++) {
     tile_step step = {STEP_STORE, VARIES_BY_BOTH, store->value->type, store->buffer->type, combine, .count = 1,
                       .number = store->buffer->id};
-    step.args[0] = operand(&c, store->value, VARIES_BY_BOTH);
     step.address = address_of(&c, store->address, VARIES_BY_BOTH);
+    step.args[0] = operand(&c, store->value, VARIES_BY_BOTH);
+    tile_step *last = c.program->steps.count ? &c.program->steps.items[c.program->steps.count - 1] : NULL;
+    if (last && last->kind == STEP_APPLY && last->form == VARIES_BY_BOTH && last->target == step.args[0] && !combine)
+      last->joined = step.joined = true;
     add_step(&c, step, NULL);
   }
   if (emitted && emitted->kind != SYM_RESULT)

@@ -121,18 +121,28 @@ static void gather(dtype stored, const void *data, row_address a, uint64_t limit
   }
 }
 
+static uint64_t limit_of(const tile_machine *m, const tile_address *a) {
+  return a->limit < 0 ? INT64_MAX : (uint64_t)m->scalars[a->limit].i;
+}
+
+// Whole runs of the right type serve as a register where they lie, with no copy.
+static bool find_in_place(const tile_machine *m, const tile_step *step, int64_t rows, int64_t columns, lanes *found) {
+  const tile_address *a = &step->address;
+  if (step->from != step->type || a->row_stride < 0 || columns % LANES) return false;
+  row_address first = address_row(m, a, 0);
+  if (!is_run(first, columns, limit_of(m, a)) || !is_run(address_row(m, a, rows - 1), columns, limit_of(m, a))) return false;
+  char *data = (char *)m->addresses[step->number] + first.start * (int64_t)width_of(step->type);
+  *found = (lanes){data, m->scalars[a->row_stride].i, -1};
+  return true;
+}
+
 static lanes load(const tile_machine *m, const tile_step *step, lanes out, int64_t rows, int64_t columns) {
   const tile_address *a = &step->address;
   char *data = m->addresses[step->number];
-  uint64_t limit = a->limit < 0 ? INT64_MAX : (uint64_t)m->scalars[a->limit].i;
+  uint64_t limit = limit_of(m, a);
   int64_t width = (int64_t)width_of(step->type);
   bool same = step->from == step->type;
-  // Whole runs of the right type are used where they lie.
-  if (same && a->row_stride >= 0 && columns % LANES == 0) {
-    row_address first = address_row(m, a, 0);
-    if (is_run(first, columns, limit) && is_run(address_row(m, a, rows - 1), columns, limit))
-      return (lanes){data + first.start * width, rows > 1 ? m->scalars[a->row_stride].i : 0, -1};
-  }
+  if (find_in_place(m, step, rows, columns, &out)) return out;
   for (int64_t r = 0; r < rows; r++) {
     row_address from = address_row(m, a, r);
     char *row = row_of(out, step->type, r);
@@ -184,6 +194,7 @@ static void store(const tile *t, const tile_step *step) {
   const tile_machine *m = t->machine;
   lanes values = m->registers[step->args[0]];
   char *data = m->addresses[step->number];
+  if (step->joined && find_in_place(m, step, t->rows, t->columns, &(lanes){0})) return;
   for (int64_t r = 0; r < t->rows; r++) {
     row_address to = address_row(m, &step->address, r);
     if (step->from == step->type && !step->op && is_run(to, t->columns, INT64_MAX))
@@ -234,6 +245,7 @@ static lanes run_vector_step(const tile *t, const tile_step *step) {
   case STEP_RESULT: return block_of(t, step->type);
   case STEP_LOAD: out = load(m, step, out, rows, columns); break;
   case STEP_APPLY:
+    if (step->joined) find_in_place(m, step + 1, rows, columns, &out);
     step->function(out, (lanes[]){m->registers[step->args[0]], m->registers[step->args[1]], m->registers[step->args[2]]}, rows, columns);
     break;
   default: run_indices(m, step, out, rows, columns);
@@ -262,7 +274,8 @@ void tile_run(tile_machine *m, const int64_t *position, int64_t rows, int64_t co
   tile t = {m, .block = block, .block_pitch = pitch};
   memcpy(t.position, position, sizeof t.position);
   int row_axis = m->program->row_axis, column_axis = m->program->column_axis;
-  int64_t width = round_up(ceil_div(columns, ceil_div(columns, TILE_ELEMENTS)), LANES), height = TILE_ELEMENTS / width;
+  int64_t widest = m->program->transposes && rows > 1 ? TILE_ELEMENTS / LANES : TILE_ELEMENTS;
+  int64_t width = round_up(ceil_div(columns, ceil_div(columns, widest)), LANES), height = TILE_ELEMENTS / width;
   for (int64_t r = 0; r < rows; r += height)
     for (int64_t c = 0; c < columns; c += width) {
       t.position[row_axis] = position[row_axis] + r;
@@ -272,4 +285,21 @@ void tile_run(tile_machine *m, const int64_t *position, int64_t rows, int64_t co
       t.block_offset = r * pitch + c;
       run_tile(&t);
     }
+}
+
+int64_t tile_list_lines(tile_machine *m, const int64_t *position, int64_t rows, int64_t columns, const void **lines, int64_t room) {
+  tile t = {m};
+  memcpy(t.position, position, sizeof t.position);
+  int64_t count = 0;
+  EACH(step, m->program->steps) {
+    if (step->kind < STEP_SPLAT) m->scalars[step->target] = run_scalar_step(&t, step);
+    const tile_address *a = &step->address;
+    bool moves_data = step->kind == STEP_LOAD || step->kind == STEP_STORE;
+    if (!moves_data || step->form != VARIES_BY_BOTH || a->row_stride < 0 || a->limit >= 0 || m->scalars[a->column_stride].i != 1) continue;
+    int64_t width = (int64_t)dtype_size(step->from), pitch = m->scalars[a->row_stride].i * width;
+    const char *first = (const char *)m->addresses[step->number] + m->scalars[a->base].i * width;
+    for (int64_t at = 0; at < columns * width && count + rows <= room; at += 64, count += rows)
+      for (int64_t r = 0; r < rows; r++) lines[count + r] = first + r * pitch + at;
+  }
+  return count;
 }

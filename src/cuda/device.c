@@ -97,11 +97,8 @@ static status *finish(device_queue *queue, int *failed_site) {
   return NULL;
 }
 
-static void destroy(device *base) {
-  gpu *g = (gpu *)base;
-  if (g->context) g->cu.DevicePrimaryCtxRelease(g->handle);
-  free(g);
-}
+// The GPU's context stays, as it does under CUDA's own runtime: making it again takes a second.
+static void destroy(device *base) { free(base); }
 
 static const device_functions functions = {
     .build = gpu_build, .release = gpu_release, .destroy = destroy, .open = open_queue, .close = close_queue,

@@ -42,7 +42,6 @@ enum {
   X(DeviceGetName, "", (char *, int, int)) \
   X(DeviceGetAttribute, "", (int *, int, int)) \
   X(DevicePrimaryCtxRetain, "", (cu_handle *, int)) \
-  X(DevicePrimaryCtxRelease, "_v2", (int)) \
   X(CtxPushCurrent, "_v2", (cu_handle)) \
   X(CtxPopCurrent, "_v2", (cu_handle *)) \
   X(MemAlloc, "_v2", (void **, size_t)) \

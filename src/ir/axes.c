@@ -107,14 +107,20 @@ bool ir_is_view(const ir_node *x) {
   return x->kind == IR_MAP && is_plain_load(x->exprs.items[0], x->type);
 }
 
-sym ir_zero_padded_load(const ir_node *x) {
+static bool list_margins(sym condition, ir_axes *margins) {
+  if (sym_is_op(condition, OP_AND)) return list_margins(condition->args[0], margins) && list_margins(condition->args[1], margins);
+  sym test = sym_is_op(condition, OP_ILT) ? condition : sym_not(condition);
+  if (!sym_is_op(test, OP_ILT) || test->flags & (SYM_MAY_WRAP | SYM_HAS_CHECK) || margins->count == MAX_RANK) return false;
+  sym difference = sym_sub(test->args[0], test->args[1]);
+  ir_push(margins, test == condition ? sym_offset(sym_scale(difference, -1), -1) : difference);
+  return true;
+}
+
+sym ir_zero_padded_load(const ir_node *x, ir_axes *margins) {
   if (x->kind != IR_MAP || !sym_is_op(x->exprs.items[0], OP_SELECT)) return NULL;
-  sym value = x->exprs.items[0];
-  for (int side = 1; side <= 2; side++) {
-    sym load = value->args[side];
-    if (!is_plain_load(load, x->type)) continue;
-    ir_axes index = ir_load_index(load);
-    if (value == ir_at_padded(ir_source(load), &index, sym_like(load, 0))) return load;
-  }
+  const sym *args = x->exprs.items[0]->args;
+  for (int side = 1; side <= 2; side++)
+    if (is_plain_load(args[side], x->type) && args[3 - side] == sym_like(args[side], 0))
+      return list_margins(side == 1 ? args[0] : sym_not(args[0]), margins ? margins : &(ir_axes){0}) ? args[side] : NULL;
   return NULL;
 }

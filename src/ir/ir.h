@@ -151,8 +151,9 @@ ir_node *ir_move_axis(ir_node *x, int from, int to);
 ir_node *ir_reshape(ir_node *x, const ir_axes *shape);
 // Whether the node only moves data: it is one load, whose index reads no tensor.
 bool ir_is_view(const ir_node *x);
-// If the node is a view but for zeros outside its source, the load of that source. Else NULL.
-sym ir_zero_padded_load(const ir_node *x);
+// If the node is a view, but 0 wherever one of some margins is negative, its load. Else NULL.
+// Adds those to `margins` unless that is NULL.
+sym ir_zero_padded_load(const ir_node *x, ir_axes *margins);
 
 // Adds to `sources` each node that x uses and that it does not yet hold.
 void ir_collect_sources(const ir_node *x, ir_nodes *sources);

@@ -249,7 +249,7 @@ static loop_program *lower_graph(const ir_graph *g, const loop_options *options,
   }
   // A view that only products read is lowered when, and if, one of them can't read through it.
   EACH(x, g->nodes) {
-    bool lazy = !options->plain && (ir_is_view(*x) || ir_zero_padded_load(*x));
+    bool lazy = !options->plain && (ir_is_view(*x) || ir_zero_padded_load(*x, NULL));
     if (!lazy && !map_get(&l.buffers, *x)) lower_node(&l, *x);
   }
   EACH(input, g->inputs) PUSH(a, l.program->inputs, lower_buffer_of(&l, *input));

@@ -31,14 +31,14 @@ static bool suits(const loop_buffer *b, sym address, const demand *d) {
 // The load that lies behind a view, in terms of the view's own axes, or NULL.
 static sym behind(const ir_node *x, bool may_pad) {
   if (ir_is_view(x)) return x->exprs.items[0];
-  return may_pad ? ir_zero_padded_load(x) : NULL;
+  return may_pad ? ir_zero_padded_load(x, NULL) : NULL;
 }
 
-static void add_bounds(lowering *l, loop_kernel *k, sym load, uint32_t axes, const ir_axes *index) {
+static void add_bounds(lowering *l, loop_kernel *k, sym load, uint32_t axes) {
   for (int d = 0; d < load->count; d++) {
     sym limit = ir_source(load)->shape.at[d];
     if (!(axes >> d & 1) || sym_proves_within(load->args[d], limit)) continue;
-    PUSH(l->arena, k->bounds, (loop_bound){index ? sym_substitute(load->args[d], index->at) : load->args[d], limit});
+    PUSH(l->arena, k->bounds, (loop_bound){load->args[d], limit});
   }
 }
 
@@ -58,14 +58,14 @@ static bool try_through_view(lowering *l, loop_kernel *k, sym load, const demand
   if (!try_direct(l, inner, &(demand){.inner = -1}, operand)) return false;
   operand->address = lower_tidy(sym_substitute(operand->address, index.at));
   if (!suits(operand->buffer, operand->address, d)) return false;
-  int before = k->bounds.count;
-  if (!ir_is_view(view)) add_bounds(l, k, inner, ~0U, &index);
-  for (int at = before; at < k->bounds.count; at++) {
-    sym position = k->bounds.items[at].position;
-    if (is_affine(position, d->affine) && !sym_uses_axis(position, d->inner)) continue;
-    k->bounds.count = before;
-    return false;
+  ir_axes margins = {0};
+  ir_zero_padded_load(view, &margins);
+  for (int at = 0; at < margins.count; at++) {
+    sym margin = margins.at[at] = sym_substitute(margins.at[at], index.at);
+    if (!is_affine(margin, d->affine) || sym_uses_axis(margin, d->inner)) return false;
   }
+  for (int at = 0; at < margins.count; at++)
+    PUSH(l->arena, k->bounds, (loop_bound){margins.at[at], sym_int(l->pool, min64(max64(margins.at[at]->hi, 0), INT64_MAX / 4) + 1)});
   return true;
 }
 
@@ -105,7 +105,7 @@ static loop_operand padded_copy(lowering *l, const loop_kernel *k, sym load, con
 }
 
 static loop_operand resolve(lowering *l, loop_kernel *k, sym load, const demand *d) {
-  add_bounds(l, k, load, d->padded, NULL);
+  add_bounds(l, k, load, d->padded);
   loop_operand operand;
   if (try_through_view(l, k, load, d, &operand)) return operand;
   if (!behind(ir_source(load), true) && try_direct(l, load, d, &operand)) return operand;

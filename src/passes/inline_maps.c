@@ -57,7 +57,7 @@ static void visit(ir_node *x, void *argument) {
 static void protect_operands(const ir_node *x, map *uses) {
   EACH(e, x->exprs) {
     const ir_node *operand = ir_source(*e);
-    sym behind = ir_is_view(operand) ? operand->exprs.items[0] : ir_zero_padded_load(operand);
+    sym behind = ir_is_view(operand) ? operand->exprs.items[0] : ir_zero_padded_load(operand, NULL);
     map_put_index(uses, operand, MANY_USES);
     if (behind) map_put_index(uses, ir_source(behind), MANY_USES);
   }

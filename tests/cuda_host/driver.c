@@ -93,7 +93,6 @@ int cuDeviceGetCount(int *count) { return give(count, 1); }
 int cuDeviceGet(int *device, int ordinal) { return give(device, ordinal); }
 int cuDeviceGetName(char *name, int size, int device) { return snprintf(name, (size_t)size, "host GPU %d", device) < 0; }
 int cuDevicePrimaryCtxRetain(void **context, int device) { return !(*context = &allocations[device]); }
-int cuDevicePrimaryCtxRelease_v2(int device) { return device; }
 int cuCtxPushCurrent_v2(void *context) { return context && ++context_depth ? 0 : INVALID_CONTEXT; }
 int cuCtxPopCurrent_v2(void **context) { return context && context_depth-- ? 0 : INVALID_CONTEXT; }
 int cuGetErrorString(int error, const char **text) { return !(*text = error == INVALID_CONTEXT ? "invalid context" : "invalid value"); }

@@ -17,7 +17,6 @@ SIZES = {
     "resnet50": [(n,) for n in (*range(1, 18), 24, 31, 32)],
 }
 SETTINGS = [("cpu", "fp32")] + [("cuda", p) for p in ("fp32", "tf32", "fp16", "bf16") if HAS_GPU]
-LEAST_SNR = {"fp32": 60, "tf32": 40, "fp16": 40, "bf16": 22}
 
 
 @functools.cache
@@ -34,7 +33,7 @@ def test_one_engine_matches_onnx_runtime_at_every_size(name, device, precision):
     for size, expected in expected_outputs(name).items():
         (actual,) = engine.run(MODELS[name].inputs(size)).values()
         assert actual.shape == expected.shape, size
-        assert snr(expected, actual) >= LEAST_SNR[precision], size
+        assert snr(expected, actual) >= MODELS[name].least_snr(precision), size
         worst_snr, worst_error = min(worst_snr, snr(expected, actual)), max(worst_error, np.abs(actual - expected).max())
     print(f"\n{name}, {engine.device}, {precision}: {len(SIZES[name])} sizes, {worst_snr:.1f} dB, error {worst_error:.1e}")
     assert engine.variant_count == 1

@@ -3,26 +3,27 @@
 
 typedef float vector __attribute__((vector_size(WIDTH * sizeof(float)), aligned(sizeof(float))));
 
-enum { MOST_ROWS = 12, MOST_VECTORS = 4 };
+enum { MOST_ROWS = 8, MOST_VECTORS = 4 };
 
-#define UNROLLED _Pragma("GCC unroll 12")
+#define UNROLLED _Pragma("GCC unroll 8")
 
-ALWAYS_INLINE void multiply(const matrix_block *block, int height, int vectors) {
+ALWAYS_INLINE void multiply(const matrix_block *block, int height, int vectors, bool listed) {
   vector sums[MOST_ROWS][MOST_VECTORS];
   UNROLLED for (int r = 0; r < height; r++)
     UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = (vector){0};
   const vector *b = (const vector *)block->panel;
-  const float *upcoming = block->upcoming;
+  const void *const *lines = block->lines;
+  int64_t ahead = block->ahead;
   for (int64_t tap = 0; tap < block->taps; tap++) {
     const float *const *rows = block->rows + tap * block->tap_pitch;
     for (int64_t k = block->offset, end = k + block->inner; k < end; k++, b += vectors) {
-      if (height <= 8) __builtin_prefetch(upcoming + (k - block->offset) * 16, 0, 2);
+      __builtin_prefetch((const char *)b + ahead, 0, 2);
+      if (listed) __builtin_prefetch(*lines++, 0, 2);
       UNROLLED for (int r = 0; r < height; r++) {
         float a = rows[r][k];
         UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] += a * b[v];
       }
     }
-    upcoming += block->inner * 16;
   }
   float *c = block->c;
   int64_t pitch = block->c_pitch;
@@ -35,7 +36,10 @@ ALWAYS_INLINE void multiply(const matrix_block *block, int height, int vectors) 
 }
 
 #define DEFINE(vectors, height) \
-  static void multiply_##vectors##_##height(const matrix_block *block) { multiply(block, height, vectors); }
+  static void multiply_##vectors##_##height(const matrix_block *block) { \
+    if (block->lines) multiply(block, height, vectors, true); \
+    else multiply(block, height, vectors, false); \
+  }
 #define NAME(vectors, height) multiply_##vectors##_##height,
 
 #define UP_TO_2(X, v) X(v, 1) X(v, 2)
