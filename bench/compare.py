@@ -57,14 +57,18 @@ def time_repeated(runners: dict[str, Runner], inputs: Inputs, seconds: float) ->
 
 def unseen_sizes(model: Model, usual: Size, count: int) -> tuple[Size, list[Size]]:
     """Give the largest size that will be used, and others below it, in random order."""
-    largest = tuple(min(max(2 * size, count + 2), most) for size, most in zip(usual, model.most, strict=True))
+    largest = tuple(
+        min(max(2 * size, count + 2), most) for size, most in zip(usual, model.most, strict=True)
+    )
     ranges = (range(least, most + 1) for least, most in zip(model.least, largest, strict=True))
     sizes = [size for size in itertools.product(*ranges) if size not in (usual, largest)]
     order = np.random.default_rng(0).permutation(len(sizes))
     return largest, [sizes[k] for k in order[:count]]
 
 
-def time_unseen(model: Model, runners: dict[str, Runner], usual: Size, count: int, least_snr: float) -> dict[str, list[tuple[float, float]]]:
+def time_unseen(
+    model: Model, runners: dict[str, Runner], usual: Size, count: int, least_snr: float
+) -> dict[str, list[tuple[float, float]]]:
     """Give each runner's first time at each new size, and the median of five repeats."""
     largest, sizes = unseen_sizes(model, usual, count)
     times: dict[str, list[tuple[float, float]]] = {name: [] for name in runners}
@@ -94,8 +98,13 @@ def compare(model: Model, setting: Setting, options: argparse.Namespace) -> None
     unseen = time_unseen(model, runners, usual, options.shapes, least)
 
     print(f"\n{model.name} {'x'.join(map(str, usual))} on {engine.device}, {engine.precision}")
-    print(f"  outputs agree to {agreement:.0f} dB; pliant compiled {engine.variant_count} variant(s)")
-    print(f"  {'':12} {'repeated':>12} {'/ pliant':>9} {'new shapes':>13} {'/ pliant':>9}  new / repeat (median, worst)")
+    print(
+        f"  outputs agree to {agreement:.0f} dB; pliant compiled {engine.variant_count} variant(s)"
+    )
+    print(
+        f"  {'':12} {'repeated':>12} {'/ pliant':>9} {'new shapes':>13} {'/ pliant':>9}"
+        "  new / repeat (median, worst)"
+    )
     for name, times in unseen.items():
         firsts = [first for first, _ in times]
         against = [first / ours for first, (ours, _) in zip(firsts, unseen["pliant"], strict=True)]
@@ -114,8 +123,12 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
     parser.add_argument("--precision", default="fp32", choices=["fp32", "tf32", "fp16", "bf16"])
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--peers", nargs="+", choices=PEERS, help="default: ONNX Runtime, and on a GPU PyTorch too")
-    parser.add_argument("--seconds", type=float, default=3, help="for each runtime at the repeated shape")
+    parser.add_argument(
+        "--peers", nargs="+", choices=PEERS, help="default: ONNX Runtime, and on a GPU PyTorch too"
+    )
+    parser.add_argument(
+        "--seconds", type=float, default=3, help="for each runtime at the repeated shape"
+    )
     parser.add_argument("--shapes", type=int, default=10, help="how many new shapes")
     options = parser.parse_args()
     options.peers = options.peers or (["onnxruntime"] if options.device == "cpu" else list(PEERS))

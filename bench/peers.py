@@ -45,7 +45,9 @@ def start_torch(model: Model, setting: Setting) -> Runner | None:
     if model.load_torch is None:
         return None
     torch.set_num_threads(setting.threads)
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = setting.precision == "tf32"
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = (
+        setting.precision == "tf32"
+    )
     dtype = {"fp16": torch.float16, "bf16": torch.bfloat16}.get(setting.precision, torch.float32)
     module = model.load_torch().to(setting.device, dtype)
 

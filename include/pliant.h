@@ -80,7 +80,8 @@ PLIANT_API double pliant_element_get(pliant_type type, const void *data, int64_t
 PLIANT_API void pliant_element_set(pliant_type type, void *data, int64_t index, double value);
 
 // Reads a serialised ONNX TensorProto, as in a .pb file. The result is one block: free() it.
-PLIANT_API pliant_status *pliant_tensor_parse(const void *data, size_t size, pliant_tensor **tensor);
+PLIANT_API pliant_status *pliant_tensor_parse(const void *data, size_t size,
+                                              pliant_tensor **tensor);
 
 // ---- Engines
 
@@ -100,9 +101,12 @@ typedef struct {
 
 // Loads an ONNX model or an engine file. An engine file is mapped, so while it is in use it may be
 // deleted or replaced by a rename, but not written to in place.
-PLIANT_API pliant_status *pliant_engine_load(const char *path, const pliant_options *options, pliant_engine **engine);
+PLIANT_API pliant_status *pliant_engine_load(const char *path, const pliant_options *options,
+                                             pliant_engine **engine);
 // The same from memory, which is copied.
-PLIANT_API pliant_status *pliant_engine_load_bytes(const void *data, size_t size, const pliant_options *options, pliant_engine **engine);
+PLIANT_API pliant_status *pliant_engine_load_bytes(const void *data, size_t size,
+                                                   const pliant_options *options,
+                                                   pliant_engine **engine);
 // Writes an engine file, whole or not at all. Refuses to overwrite the model that it came from.
 PLIANT_API pliant_status *pliant_engine_save(const pliant_engine *engine, const char *path);
 // Free its contexts first. Accepts NULL.
@@ -110,8 +114,8 @@ PLIANT_API void pliant_engine_free(pliant_engine *engine);
 
 // What an engine returns lives as long as it does.
 typedef struct {
-  const char *device; // for people, such as "cuda:0 (NVIDIA H100 80GB HBM3)"
-  int gpu;            // the CUDA ordinal, or -1
+  const char *device;   // for people, such as "cuda:0 (NVIDIA H100 80GB HBM3)"
+  int gpu;              // the CUDA ordinal, or -1
   const char *fallback; // why "auto" did not take a GPU, or NULL
   const char *precision;
   int input_count, output_count;
@@ -122,7 +126,8 @@ typedef struct {
 PLIANT_API const pliant_engine_info *pliant_engine_get_info(const pliant_engine *engine);
 
 // How many times the model has been compiled. It is 1 after loading, and grows only when a call
-// changes the graph itself: a rank, the branch of an If on sizes, a broadcast that was not foreseen.
+// changes the graph itself: a rank, the branch of an If on sizes, a broadcast that was not
+// foreseen.
 PLIANT_API int pliant_engine_variant_count(const pliant_engine *engine);
 
 // The inputs, each output's shape as a formula, the rules, and the kernels. free() the result.
@@ -130,7 +135,9 @@ PLIANT_API pliant_status *pliant_engine_describe(const pliant_engine *engine, ch
 
 // The outputs' types and shapes for these inputs, of which only names and shapes are read.
 // A size that depends on data is -1. `outputs` has room for output_count.
-PLIANT_API pliant_status *pliant_engine_output_shapes(pliant_engine *engine, const pliant_tensor *inputs, int count, pliant_tensor *outputs);
+PLIANT_API pliant_status *pliant_engine_output_shapes(pliant_engine *engine,
+                                                      const pliant_tensor *inputs, int count,
+                                                      pliant_tensor *outputs);
 
 // ---- Running
 
@@ -160,8 +167,9 @@ typedef struct {
 // tensors. They, and their data unless `allocate` gave it, last until the context's next run.
 // Inputs on the GPU are read after the work that is queued on CUDA's legacy default stream.
 // After an error the context and the engine still work.
-PLIANT_API pliant_status *pliant_run(pliant_context *context, const pliant_tensor *inputs, int count,
-                                     const pliant_run_options *options, const pliant_tensor **outputs);
+PLIANT_API pliant_status *pliant_run(pliant_context *context, const pliant_tensor *inputs,
+                                     int count, const pliant_run_options *options,
+                                     const pliant_tensor **outputs);
 
 typedef struct {
   const char *kind; // "conv", "matmul", "attention", "map" and so on
@@ -170,7 +178,8 @@ typedef struct {
 } pliant_kernel_profile;
 
 // The kernels of the last run, if that was profiled. They last until the context's next run.
-PLIANT_API int pliant_context_profile(const pliant_context *context, const pliant_kernel_profile **kernels);
+PLIANT_API int pliant_context_profile(const pliant_context *context,
+                                      const pliant_kernel_profile **kernels);
 
 #ifdef __cplusplus
 }

@@ -27,27 +27,36 @@ static const struct {
   int numpy, dlpack_code;
   char kind;
 } TYPES[] = {
-    {PLIANT_FLOAT32, NPY_FLOAT32, 2, 'f'}, {PLIANT_INT64, NPY_INT64, 0, 'i'},     {PLIANT_FLOAT16, NPY_FLOAT16, 2, 'f'},
-    {PLIANT_FLOAT64, NPY_FLOAT64, 2, 'f'}, {PLIANT_INT32, NPY_INT32, 0, 'i'},     {PLIANT_INT16, NPY_INT16, 0, 'i'},
-    {PLIANT_INT8, NPY_INT8, 0, 'i'},       {PLIANT_UINT8, NPY_UINT8, 1, 'u'},     {PLIANT_UINT16, NPY_UINT16, 1, 'u'},
-    {PLIANT_UINT32, NPY_UINT32, 1, 'u'},   {PLIANT_UINT64, NPY_UINT64, 1, 'u'},   {PLIANT_BOOL, NPY_BOOL, 6, 'b'},
+    {PLIANT_FLOAT32, NPY_FLOAT32, 2, 'f'}, {PLIANT_INT64, NPY_INT64, 0, 'i'},
+    {PLIANT_FLOAT16, NPY_FLOAT16, 2, 'f'}, {PLIANT_FLOAT64, NPY_FLOAT64, 2, 'f'},
+    {PLIANT_INT32, NPY_INT32, 0, 'i'},     {PLIANT_INT16, NPY_INT16, 0, 'i'},
+    {PLIANT_INT8, NPY_INT8, 0, 'i'},       {PLIANT_UINT8, NPY_UINT8, 1, 'u'},
+    {PLIANT_UINT16, NPY_UINT16, 1, 'u'},   {PLIANT_UINT32, NPY_UINT32, 1, 'u'},
+    {PLIANT_UINT64, NPY_UINT64, 1, 'u'},   {PLIANT_BOOL, NPY_BOOL, 6, 'b'},
     {PLIANT_BFLOAT16, NPY_UINT16, 4, 'V'},
 };
 
 enum { TYPE_COUNT = sizeof TYPES / sizeof *TYPES };
 
 // Names in a model need not be valid UTF-8.
-static PyObject *to_string(const char *text) { return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace"); }
+static PyObject *to_string(const char *text) {
+  return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
+}
 
 static PyObject *raise_status(pliant_status *status) {
   PyObject *message = to_string(pliant_status_message(status));
-  if (message) PyErr_SetObject(pliant_status_code(status) == PLIANT_ERROR_SHAPE ? shape_error_class : error_class, message);
+  if (message)
+    PyErr_SetObject(pliant_status_code(status) == PLIANT_ERROR_SHAPE ? shape_error_class
+                                                                     : error_class,
+                    message);
   Py_XDECREF(message);
   pliant_status_free(status);
   return NULL;
 }
 
-static void free_engine(PyObject *capsule) { pliant_engine_free(PyCapsule_GetPointer(capsule, "engine")); }
+static void free_engine(PyObject *capsule) {
+  pliant_engine_free(PyCapsule_GetPointer(capsule, "engine"));
+}
 
 static void free_context(PyObject *capsule) {
   pliant_context_free(PyCapsule_GetPointer(capsule, "context"));
@@ -56,18 +65,23 @@ static void free_context(PyObject *capsule) {
 
 static void free_data(PyObject *capsule) { free(PyCapsule_GetPointer(capsule, NULL)); }
 
-static int to_engine(PyObject *capsule, void *result) { return (*(void **)result = PyCapsule_GetPointer(capsule, "engine")) != NULL; }
+static int to_engine(PyObject *capsule, void *result) {
+  return (*(void **)result = PyCapsule_GetPointer(capsule, "engine")) != NULL;
+}
 
 static PyObject *load(PyObject *Py_UNUSED(module), PyObject *args) {
   const char *path;
   PyObject *data;
   pliant_options options = {0};
-  if (!PyArg_ParseTuple(args, "ySzzi", &path, &data, &options.device, &options.precision, &options.threads)) return NULL;
+  if (!PyArg_ParseTuple(args, "ySzzi", &path, &data, &options.device, &options.precision,
+                        &options.threads))
+    return NULL;
   const char *contents = PyBytes_AsString(data);
   size_t size = (size_t)PyBytes_Size(data);
   pliant_engine *engine;
   PyThreadState *thread = PyEval_SaveThread();
-  pliant_status *status = *path ? pliant_engine_load(path, &options, &engine) : pliant_engine_load_bytes(contents, size, &options, &engine);
+  pliant_status *status = *path ? pliant_engine_load(path, &options, &engine)
+                                : pliant_engine_load_bytes(contents, size, &options, &engine);
   PyEval_RestoreThread(thread);
   return status ? raise_status(status) : PyCapsule_New(engine, "engine", free_engine);
 }
@@ -88,8 +102,11 @@ static PyObject *describe_tensors(const pliant_tensor *tensors, int count) {
   for (int k = 0; list && k < count; k++) {
     const pliant_tensor *t = &tensors[k];
     PyObject *shape = t->rank < 0 ? Py_NewRef(Py_None) : PyTuple_New(t->rank);
-    for (int d = 0; shape && d < t->rank; d++) PyTuple_SetItem(shape, d, t->shape[d] < 0 ? Py_NewRef(Py_None) : PyLong_FromLongLong(t->shape[d]));
-    PyList_SetItem(list, k, Py_BuildValue("NsN", to_string(t->name), pliant_type_name(t->type), shape));
+    for (int d = 0; shape && d < t->rank; d++)
+      PyTuple_SetItem(shape, d,
+                      t->shape[d] < 0 ? Py_NewRef(Py_None) : PyLong_FromLongLong(t->shape[d]));
+    PyList_SetItem(list, k,
+                   Py_BuildValue("NsN", to_string(t->name), pliant_type_name(t->type), shape));
   }
   if (PyErr_Occurred()) Py_CLEAR(list);
   return list;
@@ -99,7 +116,8 @@ static PyObject *info(PyObject *Py_UNUSED(module), PyObject *capsule) {
   pliant_engine *engine;
   if (!to_engine(capsule, &engine)) return NULL;
   const pliant_engine_info *i = pliant_engine_get_info(engine);
-  return Py_BuildValue("szsNN", i->device, i->fallback, i->precision, describe_tensors(i->inputs, i->input_count),
+  return Py_BuildValue("szsNN", i->device, i->fallback, i->precision,
+                       describe_tensors(i->inputs, i->input_count),
                        describe_tensors(i->outputs, i->output_count));
 }
 
@@ -145,7 +163,9 @@ static bool set_shape(pliant_tensor *t, int rank, const void *shape) {
 static bool from_array(PyArrayObject *array, pliant_tensor *t) {
   const PyArray_Descr *descr = PyArray_DESCR(array);
   for (int k = 0; k < TYPE_COUNT && !t->type; k++)
-    if (descr->kind == TYPES[k].kind && (size_t)PyArray_ITEMSIZE(array) == pliant_type_size(TYPES[k].type)) t->type = TYPES[k].type;
+    if (descr->kind == TYPES[k].kind &&
+        (size_t)PyArray_ITEMSIZE(array) == pliant_type_size(TYPES[k].type))
+      t->type = TYPES[k].type;
   if (!t->type) {
     PyErr_Format(error_class, "%s has the type %S, which pliant does not support", t->name, descr);
     return false;
@@ -157,13 +177,17 @@ static bool from_array(PyArrayObject *array, pliant_tensor *t) {
 static bool from_dlpack(const dlpack_tensor *dl, int gpu, pliant_tensor *t) {
   if (!dl) return false;
   for (int k = 0; k < TYPE_COUNT && !t->type; k++)
-    if (dl->type_code == TYPES[k].dlpack_code && dl->type_bits == 8 * pliant_type_size(TYPES[k].type)) t->type = TYPES[k].type;
+    if (dl->type_code == TYPES[k].dlpack_code &&
+        dl->type_bits == 8 * pliant_type_size(TYPES[k].type))
+      t->type = TYPES[k].type;
   if (!t->type || dl->type_lanes != 1) return refuse(t, "has a type that pliant does not support");
   t->on_gpu = dl->device_type == DLPACK_CUDA;
-  if (t->on_gpu && gpu >= 0 && dl->device_id != gpu) return refuse(t, "is on another GPU than the engine");
+  if (t->on_gpu && gpu >= 0 && dl->device_id != gpu)
+    return refuse(t, "is on another GPU than the engine");
   int64_t stride = 1;
   bool contiguous = true;
-  for (int d = dl->rank - 1; dl->strides && d >= 0; stride *= dl->shape[d--]) contiguous &= dl->shape[d] == 1 || dl->strides[d] == stride;
+  for (int d = dl->rank - 1; dl->strides && d >= 0; stride *= dl->shape[d--])
+    contiguous &= dl->shape[d] == 1 || dl->strides[d] == stride;
   if (!contiguous && stride) return refuse(t, "is not contiguous; pass a contiguous copy");
   t->data = dl->data ? dl->data + dl->byte_offset : NULL;
   return set_shape(t, dl->rank, dl->shape);
@@ -171,20 +195,24 @@ static bool from_dlpack(const dlpack_tensor *dl, int gpu, pliant_tensor *t) {
 
 static bool from_shape(PyObject *shape, pliant_tensor *t) {
   t->rank = (int)PyTuple_Size(shape);
-  for (int d = 0; d < t->rank && d < PLIANT_MAX_RANK; d++) t->shape[d] = PyLong_AsLongLong(PyTuple_GetItem(shape, d));
+  for (int d = 0; d < t->rank && d < PLIANT_MAX_RANK; d++)
+    t->shape[d] = PyLong_AsLongLong(PyTuple_GetItem(shape, d));
   return !PyErr_Occurred();
 }
 
-// The values are arrays, DLPack capsules or shapes. The dictionary keeps them alive. free() the result.
+// The values are arrays, DLPack capsules or shapes. The dictionary keeps them alive. free() the
+// result.
 static pliant_tensor *read_inputs(PyObject *inputs, const pliant_engine_info *i, int spare) {
-  pliant_tensor *tensors = calloc((size_t)(PyDict_Size(inputs) + spare + 1), sizeof *tensors), *t = tensors;
+  pliant_tensor *tensors = calloc((size_t)(PyDict_Size(inputs) + spare + 1), sizeof *tensors),
+                *t = tensors;
   if (!tensors) return (pliant_tensor *)PyErr_NoMemory();
   PyObject *name, *value;
   for (Py_ssize_t at = 0; PyDict_Next(inputs, &at, &name, &value); t++) {
     t->name = PyUnicode_AsUTF8AndSize(name, NULL);
-    if (t->name && (PyArray_Check(value)   ? from_array((PyArrayObject *)value, t)
-                    : PyTuple_Check(value) ? from_shape(value, t)
-                                           : from_dlpack(PyCapsule_GetPointer(value, "dltensor"), i->gpu, t)))
+    if (t->name &&
+        (PyArray_Check(value)   ? from_array((PyArrayObject *)value, t)
+         : PyTuple_Check(value) ? from_shape(value, t)
+                                : from_dlpack(PyCapsule_GetPointer(value, "dltensor"), i->gpu, t)))
       continue;
     free(tensors);
     return NULL;
@@ -203,7 +231,8 @@ static PyObject *output_shapes(PyObject *Py_UNUSED(module), PyObject *args) {
   PyThreadState *thread = PyEval_SaveThread();
   pliant_status *status = pliant_engine_output_shapes(engine, tensors, count, tensors + count);
   PyEval_RestoreThread(thread);
-  PyObject *result = status ? raise_status(status) : describe_tensors(tensors + count, i->output_count);
+  PyObject *result =
+      status ? raise_status(status) : describe_tensors(tensors + count, i->output_count);
   free(tensors);
   return result;
 }
@@ -222,7 +251,8 @@ static PyObject *to_array(const pliant_tensor *t, void **data) {
   PyObject *owner = PyCapsule_New(*data, NULL, free_data);
   if (!owner) return NULL;
   *data = NULL;
-  PyObject *array = PyArray_SimpleNewFromData(t->rank, (npy_intp *)t->shape, TYPES[k].numpy, t->data);
+  PyObject *array =
+      PyArray_SimpleNewFromData(t->rank, (npy_intp *)t->shape, TYPES[k].numpy, t->data);
   if (!array) Py_DECREF(owner);
   if (array && PyArray_SetBaseObject((PyArrayObject *)array, owner)) Py_CLEAR(array);
   return array;
@@ -232,7 +262,8 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *args) {
   PyObject *capsule, *inputs;
   int seeded;
   unsigned long long seed;
-  if (!PyArg_ParseTuple(args, "OO!pK", &capsule, &PyDict_Type, &inputs, &seeded, &seed)) return NULL;
+  if (!PyArg_ParseTuple(args, "OO!pK", &capsule, &PyDict_Type, &inputs, &seeded, &seed))
+    return NULL;
   pliant_context *context = PyCapsule_GetPointer(capsule, "context");
   pliant_engine *engine;
   if (!context || !to_engine(PyCapsule_GetContext(capsule), &engine)) return NULL;
@@ -269,14 +300,18 @@ static PyMethodDef methods[] = {
     {NULL},
 };
 
-PyMODINIT_FUNC PyInit__native(void) { // NOLINT(bugprone-reserved-identifier)
-  static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "pliant._native", .m_size = -1, .m_methods = methods};
+PyMODINIT_FUNC PyInit__native(void) {
+  static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "pliant._native", .m_size = -1,
+                                   .m_methods = methods};
   import_array();
-  error_class = PyErr_NewExceptionWithDoc("pliant.Error", "The model, the inputs or the device is at fault.", NULL, NULL);
+  error_class = PyErr_NewExceptionWithDoc(
+      "pliant.Error", "The model, the inputs or the device is at fault.", NULL, NULL);
   if (!error_class) return NULL;
-  shape_error_class = PyErr_NewExceptionWithDoc("pliant.ShapeError", "The inputs' sizes don't fit the model.", error_class, NULL);
+  shape_error_class = PyErr_NewExceptionWithDoc(
+      "pliant.ShapeError", "The inputs' sizes don't fit the model.", error_class, NULL);
   PyObject *module = shape_error_class ? PyModule_Create(&definition) : NULL;
-  if (module && (PyModule_AddObjectRef(module, "Error", error_class) || PyModule_AddObjectRef(module, "ShapeError", shape_error_class) ||
+  if (module && (PyModule_AddObjectRef(module, "Error", error_class) ||
+                 PyModule_AddObjectRef(module, "ShapeError", shape_error_class) ||
                  PyModule_AddStringConstant(module, "version", pliant_version())))
     Py_CLEAR(module);
   return module;

@@ -18,3 +18,6 @@ foreach(source IN LISTS unit_tests)
   target_link_libraries(${name} PRIVATE pliant_static ${CMOCKA_LIBRARIES})
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
+
+add_executable(example ../examples/run.c)
+target_link_libraries(example PRIVATE pliant)

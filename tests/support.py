@@ -16,9 +16,11 @@ HAS_GPU = Path("/dev/nvidiactl").exists()
 
 
 def model(inputs, body, outputs="y", opset=18, **constants):
-    """Serialise a graph in ONNX's text form. Outputs have no declared type, as exporters may leave them."""
+    """Serialise a graph in ONNX's text form. Its outputs have no declared type."""
     declared = ", ".join(f"float {name}" for name in outputs.split())
-    proto = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": {opset}]> g ({inputs}) => ({declared}) {{{body}}}')
+    proto = onnx.parser.parse_model(
+        f'<ir_version: 9, opset_import: ["": {opset}]> g ({inputs}) => ({declared}) {{{body}}}'
+    )
     for output in proto.graph.output:
         output.ClearField("type")
     for name, value in constants.items():
@@ -52,7 +54,9 @@ def assert_close(actual, expected, tolerance=2e-5):
             np.testing.assert_array_equal(actual[name], wanted, strict=True, err_msg=name)
             continue
         scale = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=1e-3))
-        np.testing.assert_allclose(actual[name], wanted, rtol=0, atol=tolerance * scale, strict=True, err_msg=name)
+        np.testing.assert_allclose(
+            actual[name], wanted, rtol=0, atol=tolerance * scale, strict=True, err_msg=name
+        )
 
 
 def check(data, calls, device="cpu", precision="fp32", tolerance=2e-5, variants=1):
@@ -72,4 +76,15 @@ def kernels(engine):
 
 def command(*arguments, **options):
     """Run the `pliant` command."""
-    return subprocess.run([BUILD / "pliant", *map(str, arguments)], capture_output=True, text=True, check=False, timeout=300, **options)
+    environment = os.environ | {
+        "ASAN_OPTIONS": "exitcode=99"
+    }  # a sanitizer build then reports leaks
+    return subprocess.run(
+        [BUILD / "pliant", *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        check=False,
+        timeout=300,
+        env=environment,
+        **options,
+    )

@@ -62,7 +62,9 @@ def _download(repository: str, file: str) -> Callable[[Path], None]:
 def _checkpoint(repository: str) -> Path:
     folder = FOLDER / repository.split("/")[1]
     if not (folder / "model.safetensors").exists():
-        snapshot_download(repository, local_dir=folder, allow_patterns=["config.json", "model.safetensors"])
+        snapshot_download(
+            repository, local_dir=folder, allow_patterns=["config.json", "model.safetensors"]
+        )
     return folder
 
 
@@ -89,7 +91,9 @@ def _minilm_inputs(rng: np.random.Generator, size: Size) -> Inputs:
 def _minilm_torch() -> Any:
     from transformers import BertModel
 
-    return BertModel.from_pretrained(_checkpoint("sentence-transformers/all-MiniLM-L6-v2"), add_pooling_layer=False).eval()
+    return BertModel.from_pretrained(
+        _checkpoint("sentence-transformers/all-MiniLM-L6-v2"), add_pooling_layer=False
+    ).eval()
 
 
 def _resnet_inputs(rng: np.random.Generator, size: Size) -> Inputs:
@@ -123,8 +127,22 @@ MODELS = {
     model.name: model
     for model in (
         # In ONNX Runtime, rounding only the vocoder's weights to fp16 leaves as little as 44 dB.
-        Model("piper", _download("rhasspy/piper-voices", _VOICE), _piper_inputs, (1,), (400,), fragility=10),
-        Model("minilm", _download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), _minilm_inputs, (1, 1), (32, 512), _minilm_torch),
+        Model(
+            "piper",
+            _download("rhasspy/piper-voices", _VOICE),
+            _piper_inputs,
+            (1,),
+            (400,),
+            fragility=10,
+        ),
+        Model(
+            "minilm",
+            _download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+            _minilm_inputs,
+            (1, 1),
+            (32, 512),
+            _minilm_torch,
+        ),
         Model("resnet50", _export_resnet, _resnet_inputs, (1,), (32,), _resnet_torch),
     )
 }

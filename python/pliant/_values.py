@@ -64,4 +64,5 @@ def as_bfloat16(bits: NDArray[Any]) -> NDArray[Any]:
         import ml_dtypes
     except ImportError as error:
         raise Error("a bfloat16 output needs the ml_dtypes package") from error
-    return bits.view(ml_dtypes.bfloat16)
+    values: NDArray[Any] = bits.view(ml_dtypes.bfloat16)
+    return values

@@ -46,7 +46,9 @@ class Engine:
         lists of numbers. Random operators give the same numbers for one `seed`.
         """
         types = self._input_types
-        values = {name: _values.prepare(name, value, types.get(name)) for name, value in _items(inputs)}
+        values = {
+            name: _values.prepare(name, value, types.get(name)) for name, value in _items(inputs)
+        }
         try:
             context = self._idle_contexts.pop()
         except IndexError:
@@ -89,7 +91,9 @@ def _items(by_name: Mapping[str, Any]) -> Any:
     try:
         return by_name.items()
     except AttributeError:
-        raise TypeError(f"inputs are given as a dict by name, not as {type(by_name).__name__}") from None
+        raise TypeError(
+            f"inputs are given as a dict by name, not as {type(by_name).__name__}"
+        ) from None
 
 
 def load(

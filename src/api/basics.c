@@ -4,11 +4,13 @@
 #include "api/engine.h"
 
 _Static_assert(PLIANT_MAX_RANK == MAX_RANK, "one limit");
-_Static_assert((int)PLIANT_ERROR_MEMORY == (int)STATUS_MEMORY, "one numbering");
+_Static_assert(PLIANT_ERROR_MEMORY - STATUS_MEMORY == 0, "one numbering");
 
 const char *pliant_version(void) { return PLIANT_VERSION; }
 
-pliant_code pliant_status_code(const pliant_status *s) { return s ? (pliant_code)s->code : PLIANT_OK; }
+pliant_code pliant_status_code(const pliant_status *s) {
+  return s ? (pliant_code)s->code : PLIANT_OK;
+}
 const char *pliant_status_message(const pliant_status *s) { return s ? s->message : ""; }
 void pliant_status_free(pliant_status *s) { status_free(s); }
 
@@ -36,12 +38,15 @@ typedef struct {
 static void parse_tensor(void *argument) {
   parse_job *job = argument;
   const onnx_tensor *t = onnx_parse_tensor(&job->arena, job->message, (onnx_files){0});
-  if (!dtype_size(t->type)) fail(STATUS_UNSUPPORTED, "it holds no tensor of a type that pliant supports (%s)", dtype_name(t->type));
+  if (!dtype_size(t->type))
+    fail(STATUS_UNSUPPORTED, "it holds no tensor of a type that pliant supports (%s)",
+         dtype_name(t->type));
   size_t name_size = strlen(t->name) + 1;
   pliant_tensor *result = malloc(sizeof *result + t->data.size + name_size);
   if (!result) fail_with(status_out_of_memory());
   char *data = (char *)(result + 1);
-  *result = (pliant_tensor){memcpy(data + t->data.size, t->name, name_size), (pliant_type)t->type, t->dims.count, .data = data};
+  *result = (pliant_tensor){memcpy(data + t->data.size, t->name, name_size), (pliant_type)t->type,
+                            t->dims.count, .data = data};
   for (int k = 0; k < t->dims.count; k++) result->shape[k] = t->dims.items[k];
   if (t->data.size) memcpy(data, t->data.data, t->data.size);
   *job->result = result;

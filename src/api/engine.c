@@ -6,20 +6,25 @@
 #include "cpu/cpu.h"
 #include "cuda/cuda.h"
 
-static const char *const PRECISIONS[] = {[PRECISION_FP32] = "fp32", [PRECISION_TF32] = "tf32", [PRECISION_FP16] = "fp16", [PRECISION_BF16] = "bf16"};
+static const char *const PRECISIONS[] = {[PRECISION_FP32] = "fp32",
+                                         [PRECISION_TF32] = "tf32",
+                                         [PRECISION_FP16] = "fp16",
+                                         [PRECISION_BF16] = "bf16"};
 
 static status *parse_precision(const char *name, precision *result) {
   for (int k = 0; k < COUNT_OF(PRECISIONS); k++) {
     *result = (precision)k;
     if (!strcmp(name, PRECISIONS[k])) return NULL;
   }
-  return status_new(STATUS_ARGUMENT, "the precision is \"%s\", but must be fp32, tf32, fp16 or bf16", name);
+  return status_new(STATUS_ARGUMENT,
+                    "the precision is \"%s\", but must be fp32, tf32, fp16 or bf16", name);
 }
 
 static status *open_device(const pliant_options *options, precision p, pliant_engine *engine) {
   device **result = &engine->device;
   const char *name = options->device ? options->device : "auto";
-  if (options->threads < 0) return status_new(STATUS_ARGUMENT, "threads is %d, but must be 1 or more", options->threads);
+  if (options->threads < 0)
+    return status_new(STATUS_ARGUMENT, "threads is %d, but must be 1 or more", options->threads);
   if (!strcmp(name, "cpu")) return cpu_open(options->threads, result);
   if (!strcmp(name, "reference")) return cpu_open_reference(result);
   if (!strcmp(name, "cuda")) return cuda_open(0, p, result);
@@ -29,7 +34,9 @@ static status *open_device(const pliant_options *options, precision p, pliant_en
   }
   size_t digits = strncmp(name, "cuda:", 5) ? 0 : strspn(name + 5, "0123456789");
   if (!digits || digits > 4 || name[5 + digits])
-    return status_new(STATUS_ARGUMENT, "the device is \"%s\", but must be auto, cpu, cuda, cuda:N or reference", name);
+    return status_new(STATUS_ARGUMENT,
+                      "the device is \"%s\", but must be auto, cpu, cuda, cuda:N or reference",
+                      name);
   return cuda_open((int)strtol(name + 5, NULL, 10), p, result);
 }
 
@@ -42,10 +49,12 @@ static pliant_tensor declared(const onnx_value *value) {
 // An output's declared shape may be stale, so it is taken from the graph. An assumption may hide
 // that a size varies, so under one a size counts as fixed only if the declaration agrees.
 static pliant_tensor derived(const onnx_value *value, const ir_node *x, bool assumes) {
-  pliant_tensor t = {value->name, (pliant_type)(x ? x->type : value->type), x ? x->shape.count : -1};
+  pliant_tensor t = {value->name, (pliant_type)(x ? x->type : value->type),
+                     x ? x->shape.count : -1};
   for (int k = 0; k < t.rank; k++) {
     t.shape[k] = sym_is_const(x->shape.at[k]) ? x->shape.at[k]->value.i : -1;
-    if (assumes && value->dims.count == t.rank && value->dims.items[k].size != t.shape[k]) t.shape[k] = -1;
+    if (assumes && value->dims.count == t.rank && value->dims.items[k].size != t.shape[k])
+      t.shape[k] = -1;
   }
   return t;
 }
@@ -58,23 +67,34 @@ static void fill_info(void *argument) {
   pliant_tensor *outputs = NEW(&engine->source.arena, pliant_tensor, graph->outputs.count);
   for (int k = 0; k < graph->inputs.count; k++) inputs[k] = declared(&graph->inputs.items[k]);
   for (int k = 0; k < graph->outputs.count; k++)
-    outputs[k] = derived(&graph->outputs.items[k], g->outputs.count ? g->outputs.items[k] : NULL, rules_assume_any(g->rules));
-  engine->info = (pliant_engine_info){engine->device->name, engine->device->ordinal, engine->fallback ? engine->fallback->message : NULL, engine->info.precision,
-                                      graph->inputs.count, graph->outputs.count, inputs, outputs};
+    outputs[k] = derived(&graph->outputs.items[k], g->outputs.count ? g->outputs.items[k] : NULL,
+                         rules_assume_any(g->rules));
+  engine->info = (pliant_engine_info){engine->device->name,
+                                      engine->device->ordinal,
+                                      engine->fallback ? engine->fallback->message : NULL,
+                                      engine->info.precision,
+                                      graph->inputs.count,
+                                      graph->outputs.count,
+                                      inputs,
+                                      outputs};
 }
 
-static status *compile(pliant_engine *engine, const char *path, bytes data, const pliant_options *options) {
+static status *compile(pliant_engine *engine, const char *path, bytes data,
+                       const pliant_options *options) {
   precision p = PRECISION_FP32;
   if (options->precision) TRY(parse_precision(options->precision, &p));
   TRY(path ? source_open(&engine->source, path) : source_open_bytes(&engine->source, data));
-  if (!options->precision) TRY(parse_precision(engine->source.precision ? engine->source.precision : "fp32", &p));
+  if (!options->precision)
+    TRY(parse_precision(engine->source.precision ? engine->source.precision : "fp32", &p));
   engine->info.precision = PRECISIONS[p];
   TRY(open_device(options, p, engine));
-  TRY(status_within(executable_start(&engine->executable, engine->source.model, engine->device), "%s", path ? path : "the model"));
+  TRY(status_within(executable_start(&engine->executable, engine->source.model, engine->device),
+                    "%s", path ? path : "the model"));
   return arena_try(fill_info, engine);
 }
 
-static status *load(const char *path, bytes data, const pliant_options *options, pliant_engine **result) {
+static status *load(const char *path, bytes data, const pliant_options *options,
+                    pliant_engine **result) {
   pliant_engine *engine = calloc(1, sizeof *engine);
   if (!engine) return status_out_of_memory();
   status *failure = compile(engine, path, data, options ? options : &(pliant_options){0});
@@ -83,13 +103,15 @@ static status *load(const char *path, bytes data, const pliant_options *options,
   return failure;
 }
 
-pliant_status *pliant_engine_load(const char *path, const pliant_options *options, pliant_engine **engine) {
+pliant_status *pliant_engine_load(const char *path, const pliant_options *options,
+                                  pliant_engine **engine) {
   REQUIRE(path);
   REQUIRE(engine);
   return load(path, (bytes){0}, options, engine);
 }
 
-pliant_status *pliant_engine_load_bytes(const void *data, size_t size, const pliant_options *options, pliant_engine **engine) {
+pliant_status *pliant_engine_load_bytes(const void *data, size_t size,
+                                        const pliant_options *options, pliant_engine **engine) {
   if (size) REQUIRE(data);
   REQUIRE(engine);
   return load(NULL, (bytes){data, size}, options, engine);
@@ -110,7 +132,9 @@ void pliant_engine_free(pliant_engine *engine) {
   free(engine);
 }
 
-const pliant_engine_info *pliant_engine_get_info(const pliant_engine *engine) { return &engine->info; }
+const pliant_engine_info *pliant_engine_get_info(const pliant_engine *engine) {
+  return &engine->info;
+}
 int pliant_engine_variant_count(const pliant_engine *engine) { return engine->executable.count; }
 
 typedef struct {
@@ -122,7 +146,8 @@ typedef struct {
 static void describe(void *argument) {
   describe_job *job = argument;
   text out = {.arena = &job->arena};
-  text_printf(&out, "device: %s\nprecision: %s\n", job->engine->info.device, job->engine->info.precision);
+  text_printf(&out, "device: %s\nprecision: %s\n", job->engine->info.device,
+              job->engine->info.precision);
   executable_describe(&job->engine->executable, &out);
   *job->result = strdup(text_string(&out));
   if (!*job->result) fail_with(status_out_of_memory());

@@ -16,11 +16,13 @@ struct pliant_engine {
 
 // Checks the caller's inputs against the model's, and puts them in its order.
 // Without `with_data`, only their names and shapes count.
-status *api_order_inputs(const pliant_engine *engine, const pliant_tensor *given, int count, bool with_data, exec_tensor *ordered);
+status *api_order_inputs(const pliant_engine *engine, const pliant_tensor *given, int count,
+                         bool with_data, exec_tensor *ordered);
 
-#define REQUIRE(argument) \
-  do { \
-    if (!(argument)) return status_new(STATUS_ARGUMENT, "%s: %s must not be NULL", __func__, #argument); \
+#define REQUIRE(argument)                                                                 \
+  do {                                                                                    \
+    if (!(argument))                                                                      \
+      return status_new(STATUS_ARGUMENT, "%s: %s must not be NULL", __func__, #argument); \
   } while (0)
 
 #endif

@@ -40,25 +40,33 @@ static int find_input(check_job *job, int k) {
   if (!name) fail(STATUS_ARGUMENT, "input %d has no name", k);
   // Callers nearly always keep the model's order.
   for (int step = 0; step < info->input_count; step++)
-    if (!strcmp(info->inputs[(k + step) % info->input_count].name, name)) return (k + step) % info->input_count;
+    if (!strcmp(info->inputs[(k + step) % info->input_count].name, name))
+      return (k + step) % info->input_count;
   text names = {.arena = &job->arena};
-  for (int i = 0; i < info->input_count; i++) text_printf(&names, "%s%s", i ? ", " : "", info->inputs[i].name);
-  fail(STATUS_INPUT, "the model has no input named %s\n  its inputs are: %s", name, names.size ? names.data : "none");
+  for (int i = 0; i < info->input_count; i++)
+    text_printf(&names, "%s%s", i ? ", " : "", info->inputs[i].name);
+  fail(STATUS_INPUT, "the model has no input named %s\n  its inputs are: %s", name,
+       names.size ? names.data : "none");
 }
 
 static void check_shape(check_job *job, int input, const pliant_tensor *t) {
   const pliant_tensor *wanted = &job->engine->info.inputs[input];
-  if (t->rank < 0 || t->rank > MAX_RANK) fail(STATUS_SHAPE, "%s has rank %d, but must have rank %d", t->name, t->rank, wanted->rank);
+  if (t->rank < 0 || t->rank > MAX_RANK)
+    fail(STATUS_SHAPE, "%s has rank %d, but must have rank %d", t->name, t->rank, wanted->rank);
   if (t->rank != wanted->rank)
-    fail(STATUS_SHAPE, "%s has rank %d (%s), but must have rank %d\n  the model declares it as %s", t->name, t->rank,
-         shape_text(job, t->rank, t->shape), wanted->rank, declared_text(job, input));
+    fail(STATUS_SHAPE, "%s has rank %d (%s), but must have rank %d\n  the model declares it as %s",
+         t->name, t->rank, shape_text(job, t->rank, t->shape), wanted->rank,
+         declared_text(job, input));
   int64_t size = (int64_t)pliant_type_size(wanted->type);
   for (int k = 0; k < t->rank; k++) {
     if (wanted->shape[k] >= 0 && t->shape[k] != wanted->shape[k])
-      fail(STATUS_SHAPE, "%s axis %d is %" PRId64 ", but must be %" PRId64 "\n  the model declares it as %s", t->name, k, t->shape[k],
-           wanted->shape[k], declared_text(job, input));
-    if (t->shape[k] < 0 || t->shape[k] > MAX_AXIS_SIZE || __builtin_mul_overflow(size, t->shape[k], &size))
-      fail(STATUS_SHAPE, "%s axis %d is %" PRId64 ", which is %s", t->name, k, t->shape[k], t->shape[k] < 0 ? "negative" : "too large");
+      fail(STATUS_SHAPE,
+           "%s axis %d is %" PRId64 ", but must be %" PRId64 "\n  the model declares it as %s",
+           t->name, k, t->shape[k], wanted->shape[k], declared_text(job, input));
+    if (t->shape[k] < 0 || t->shape[k] > MAX_AXIS_SIZE ||
+        __builtin_mul_overflow(size, t->shape[k], &size))
+      fail(STATUS_SHAPE, "%s axis %d is %" PRId64 ", which is %s", t->name, k, t->shape[k],
+           t->shape[k] < 0 ? "negative" : "too large");
   }
   if (job->with_data && size && !t->data) fail(STATUS_ARGUMENT, "%s has no data", t->name);
 }
@@ -73,19 +81,27 @@ static void check_all(void *argument) {
     pliant_type type = info->inputs[input].type;
     if (job->ordered[input].rank >= 0) fail(STATUS_INPUT, "%s is given twice", t->name);
     if (job->with_data && t->type != type)
-      fail(STATUS_INPUT, "%s is %s, but must be %s", t->name, pliant_type_name(t->type), pliant_type_name(type));
-    if (job->with_data && t->on_gpu && info->gpu < 0) fail(STATUS_INPUT, "%s is on a GPU, but the engine runs on the CPU", t->name);
+      fail(STATUS_INPUT, "%s is %s, but must be %s", t->name, pliant_type_name(t->type),
+           pliant_type_name(type));
+    if (job->with_data && t->on_gpu && info->gpu < 0)
+      fail(STATUS_INPUT, "%s is on a GPU, but the engine runs on the CPU", t->name);
     check_shape(job, input, t);
-    job->ordered[input] = (exec_tensor){(dtype)type, t->rank, .data = t->data, .on_device = t->on_gpu};
+    job->ordered[input] =
+        (exec_tensor){(dtype)type, t->rank, .data = t->data, .on_device = t->on_gpu};
     memcpy(job->ordered[input].shape, t->shape, (size_t)t->rank * sizeof *t->shape);
   }
   text missing = {.arena = &job->arena};
   for (int k = 0; k < info->input_count; k++)
-    if (job->ordered[k].rank < 0) text_printf(&missing, "%s%s (%s)", missing.size ? ", " : "", info->inputs[k].name, declared_text(job, k));
-  if (missing.size) fail(STATUS_INPUT, "missing input%s: %s", info->input_count - job->count > 1 ? "s" : "", missing.data);
+    if (job->ordered[k].rank < 0)
+      text_printf(&missing, "%s%s (%s)", missing.size ? ", " : "", info->inputs[k].name,
+                  declared_text(job, k));
+  if (missing.size)
+    fail(STATUS_INPUT, "missing input%s: %s", info->input_count - job->count > 1 ? "s" : "",
+         missing.data);
 }
 
-status *api_order_inputs(const pliant_engine *engine, const pliant_tensor *given, int count, bool with_data, exec_tensor *ordered) {
+status *api_order_inputs(const pliant_engine *engine, const pliant_tensor *given, int count,
+                         bool with_data, exec_tensor *ordered) {
   if (count) REQUIRE(given);
   check_job job = {engine, given, count, with_data, ordered};
   status *failure = arena_try(check_all, &job);

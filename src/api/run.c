@@ -14,23 +14,28 @@ struct pliant_context {
 };
 
 static exec_tensor *new_tensors(const pliant_engine *engine) {
-  return calloc((size_t)engine->info.input_count + (size_t)engine->info.output_count, sizeof(exec_tensor));
+  return calloc((size_t)engine->info.input_count + (size_t)engine->info.output_count,
+                sizeof(exec_tensor));
 }
 
-static void describe_outputs(const pliant_engine *engine, const exec_tensor *made, pliant_tensor *outputs) {
+static void describe_outputs(const pliant_engine *engine, const exec_tensor *made,
+                             pliant_tensor *outputs) {
   for (int k = 0; k < engine->info.output_count; k++) {
-    outputs[k] = (pliant_tensor){engine->info.outputs[k].name, (pliant_type)made[k].type, made[k].rank, .data = made[k].data, .on_gpu = made[k].on_device};
+    outputs[k] = (pliant_tensor){engine->info.outputs[k].name, (pliant_type)made[k].type,
+                                 made[k].rank, .data = made[k].data, .on_gpu = made[k].on_device};
     memcpy(outputs[k].shape, made[k].shape, sizeof made->shape);
   }
 }
 
-pliant_status *pliant_engine_output_shapes(pliant_engine *engine, const pliant_tensor *inputs, int count, pliant_tensor *outputs) {
+pliant_status *pliant_engine_output_shapes(pliant_engine *engine, const pliant_tensor *inputs,
+                                           int count, pliant_tensor *outputs) {
   REQUIRE(engine);
   REQUIRE(outputs);
   exec_tensor *tensors = new_tensors(engine);
   if (!tensors) return status_out_of_memory();
   exec_call call = {tensors, tensors + engine->info.input_count};
-  for (int k = 0; k < engine->info.output_count; k++) call.outputs[k] = (exec_tensor){(dtype)engine->info.outputs[k].type, -1};
+  for (int k = 0; k < engine->info.output_count; k++)
+    call.outputs[k] = (exec_tensor){(dtype)engine->info.outputs[k].type, -1};
   status *failure = api_order_inputs(engine, inputs, count, false, tensors);
   if (!failure) failure = exec_output_shapes(&engine->executable, &call);
   if (!failure) describe_outputs(engine, call.outputs, outputs);
@@ -43,8 +48,10 @@ pliant_status *pliant_context_create(pliant_engine *engine, pliant_context **res
   REQUIRE(result);
   pliant_context *c = calloc(1, sizeof *c);
   if (!c) return status_out_of_memory();
-  *c = (pliant_context){engine, NULL, new_tensors(engine), calloc((size_t)engine->info.output_count, sizeof(pliant_tensor))};
-  status *failure = c->tensors && c->outputs ? context_create(&engine->executable, &c->context) : status_out_of_memory();
+  *c = (pliant_context){engine, NULL, new_tensors(engine),
+                        calloc((size_t)engine->info.output_count, sizeof(pliant_tensor))};
+  status *failure = c->tensors && c->outputs ? context_create(&engine->executable, &c->context)
+                                             : status_out_of_memory();
   if (failure) pliant_context_free(c);
   *result = failure ? NULL : c;
   return failure;
@@ -61,7 +68,8 @@ void pliant_context_free(pliant_context *c) {
 
 static void add_to_profile(void *user, const loop_kernel *k, double seconds, double flops) {
   pliant_context *c = user;
-  PUSH(&c->profile_arena, c->profile, (pliant_kernel_profile){loop_kernel_name(k), k->node->origin, seconds, flops});
+  PUSH(&c->profile_arena, c->profile,
+       (pliant_kernel_profile){loop_kernel_name(k), k->node->origin, seconds, flops});
 }
 
 static void collect_profile(void *argument) {
@@ -69,16 +77,22 @@ static void collect_profile(void *argument) {
   context_each_kernel(c->context, add_to_profile, c);
 }
 
-pliant_status *pliant_run(pliant_context *c, const pliant_tensor *inputs, int count, const pliant_run_options *options, const pliant_tensor **outputs) {
+pliant_status *pliant_run(pliant_context *c, const pliant_tensor *inputs, int count,
+                          const pliant_run_options *options, const pliant_tensor **outputs) {
   REQUIRE(c);
   REQUIRE(outputs);
   const pliant_engine *engine = c->engine;
   pliant_run_options o = options ? *options : (pliant_run_options){0};
-  if (o.outputs_on_gpu && engine->info.gpu < 0) return status_new(STATUS_ARGUMENT, "outputs can't stay on a GPU: the engine runs on the CPU");
+  if (o.outputs_on_gpu && engine->info.gpu < 0)
+    return status_new(STATUS_ARGUMENT, "outputs can't stay on a GPU: the engine runs on the CPU");
   c->profile.count = 0;
   TRY(api_order_inputs(engine, inputs, count, true, c->tensors));
-  if (!o.seeded && getrandom(&o.seed, sizeof o.seed, 0) < 0) return status_new(STATUS_IO, "the system gave no random seed");
-  exec_call call = {c->tensors, c->tensors + engine->info.input_count, o.seed, o.outputs_on_gpu, o.profile, o.allocate, o.user};
+  if (!o.seeded && getrandom(&o.seed, sizeof o.seed, 0) < 0)
+    return status_new(STATUS_IO, "the system gave no random seed");
+  exec_call call = {c->tensors, c->tensors + engine->info.input_count,
+                    o.seed,     o.outputs_on_gpu,
+                    o.profile,  o.allocate,
+                    o.user};
   TRY(context_run(c->context, &call));
   describe_outputs(engine, call.outputs, c->outputs);
   *outputs = c->outputs;

@@ -38,9 +38,9 @@ void arena_free(arena *a);
 #define NEW(a, type, count) ((type *)arena_alloc(a, (size_t)(count), sizeof(type)))
 
 // A growing array in an arena. Starts zeroed.
-#define LIST(type) \
-  struct { \
-    type *items; \
+#define LIST(type)       \
+  struct {               \
+    type *items;         \
     int count, capacity; \
   }
 
@@ -48,16 +48,16 @@ void *list_grow(arena *a, void *items, int count, int *capacity, size_t size)
     __attribute__((returns_nonnull));
 
 // The value is evaluated first, so it may itself push to the list.
-#define PUSH(a, list, ...) \
-  do { \
-    __typeof__(*(list).items) item_ = __VA_ARGS__; \
+#define PUSH(a, list, ...)                                                                   \
+  do {                                                                                       \
+    __typeof__(*(list).items) item_ = __VA_ARGS__;                                           \
     (list).items = list_grow(a, (list).items, (list).count, &(list).capacity, sizeof item_); \
-    (list).items[(list).count++] = item_; \
+    (list).items[(list).count++] = item_;                                                    \
   } while (0)
 
 // `item` points at each element in turn. The body must not push to the list.
-#define EACH(item, list) \
-  for (__typeof__(*(list).items) *item = (list).items; \
+#define EACH(item, list)                                 \
+  for (__typeof__(*(list).items) *(item) = (list).items; \
        (item) && (item) < (list).items + (list).count; (item)++)
 
 typedef struct {

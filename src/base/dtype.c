@@ -2,6 +2,10 @@
 
 #include "base/half.h"
 
+dtype dtype_from_number(uint64_t number) {
+  return number < DTYPE_UNKNOWN ? (dtype)number : DTYPE_UNKNOWN;
+}
+
 size_t dtype_size(dtype type) {
   static const size_t sizes[] = {
 #define X(NAME, number, name, T, ...) [number] = sizeof(T),
@@ -12,12 +16,22 @@ size_t dtype_size(dtype type) {
 }
 
 const char *dtype_name(dtype type) {
-  static const char *const names[] = {
-      "undefined", [8] = "string", [14] = "complex64", "complex128", [17] = "float8e4m3fn",
-      "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz", "uint4", "int4", "float4e2m1",
-      "float8e8m0", "uint2", "int2",
+  static const char *const names[] = {"undefined",
+                                      [8] = "string",
+                                      [14] = "complex64",
+                                      "complex128",
+                                      [17] = "float8e4m3fn",
+                                      "float8e4m3fnuz",
+                                      "float8e5m2",
+                                      "float8e5m2fnuz",
+                                      "uint4",
+                                      "int4",
+                                      "float4e2m1",
+                                      "float8e8m0",
+                                      "uint2",
+                                      "int2",
 #define X(NAME, number, name, ...) [number] = (name),
-      FLOAT_DTYPES(X) INT_DTYPES(X)
+                                      FLOAT_DTYPES(X) INT_DTYPES(X)
 #undef X
   };
   return (size_t)type < sizeof names / sizeof *names ? names[type] : "unknown";
@@ -43,11 +57,11 @@ int64_t dtype_greatest(dtype type) {
 
 int64_t dtype_least(dtype type) { return is_signed(type) ? -dtype_greatest(type) - 1 : 0; }
 
-#define LOAD(NAME, T, field, widen) \
-  case DTYPE_##NAME: { \
-    T x; \
+#define LOAD(NAME, T, field, widen)                                       \
+  case DTYPE_##NAME: {                                                    \
+    T x;                                                                  \
     memcpy(&x, (const char *)data + index * (int64_t)sizeof x, sizeof x); \
-    return (scalar){.field = widen(x)}; \
+    return (scalar){.field = widen(x)};                                   \
   }
 #define LOAD_FLOAT(NAME, number, name, T, widen, narrow) LOAD(NAME, T, f, widen)
 #define LOAD_INT(NAME, number, name, T, widen, narrow) LOAD(NAME, T, i, widen)
@@ -60,11 +74,11 @@ scalar dtype_load(dtype type, const void *data, int64_t index) {
   }
 }
 
-#define STORE(NAME, T, field, narrow) \
-  case DTYPE_##NAME: { \
-    T x = narrow(value.field); \
+#define STORE(NAME, T, field, narrow)                               \
+  case DTYPE_##NAME: {                                              \
+    T x = narrow(value.field);                                      \
     memcpy((char *)data + index * (int64_t)sizeof x, &x, sizeof x); \
-    return; \
+    return;                                                         \
   }
 #define STORE_FLOAT(NAME, number, name, T, widen, narrow) STORE(NAME, T, f, narrow)
 #define STORE_INT(NAME, number, name, T, widen, narrow) STORE(NAME, T, i, narrow)

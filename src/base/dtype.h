@@ -7,24 +7,25 @@
 #include <stdint.h>
 
 // X(NAME, its number in ONNX, name, C type, how it widens, how it narrows)
-#define FLOAT_DTYPES(X) \
-  X(F32, 1, "float32", float, , (float)) \
+#define FLOAT_DTYPES(X)                                           \
+  X(F32, 1, "float32", float, , (float))                          \
   X(F16, 10, "float16", uint16_t, half_to_float, half_from_float) \
-  X(F64, 11, "float64", double, , ) \
+  X(F64, 11, "float64", double, , )                               \
   X(BF16, 16, "bfloat16", uint16_t, bfloat_to_float, bfloat_from_float)
-#define INT_DTYPES(X) \
-  X(U8, 2, "uint8", uint8_t, , (uint8_t)) \
+#define INT_DTYPES(X)                           \
+  X(U8, 2, "uint8", uint8_t, , (uint8_t))       \
   X(I8, 3, "int8", int8_t, (int64_t), (int8_t)) \
-  X(U16, 4, "uint16", uint16_t, , (uint16_t)) \
-  X(I16, 5, "int16", int16_t, , (int16_t)) \
-  X(I32, 6, "int32", int32_t, , (int32_t)) \
-  X(I64, 7, "int64", int64_t, , ) \
-  X(BOOL, 9, "bool", uint8_t, !!, (uint8_t)) \
-  X(U32, 12, "uint32", uint32_t, , (uint32_t)) \
+  X(U16, 4, "uint16", uint16_t, , (uint16_t))   \
+  X(I16, 5, "int16", int16_t, , (int16_t))      \
+  X(I32, 6, "int32", int32_t, , (int32_t))      \
+  X(I64, 7, "int64", int64_t, , )               \
+  X(BOOL, 9, "bool", uint8_t, !!, (uint8_t))    \
+  X(U32, 12, "uint32", uint32_t, , (uint32_t))  \
   X(U64, 13, "uint64", uint64_t, (int64_t), (uint64_t))
 
 typedef enum {
   DTYPE_NONE = 0,
+  DTYPE_UNKNOWN = 255,
 #define X(NAME, number, ...) DTYPE_##NAME = (number),
   FLOAT_DTYPES(X) INT_DTYPES(X)
 #undef X
@@ -39,6 +40,8 @@ typedef union {
   double f;
 } scalar;
 
+// Keeps the number of an ONNX type that pliant lacks, so that an error can name it.
+dtype dtype_from_number(uint64_t number);
 // 0 for a number that is not one of the types above.
 size_t dtype_size(dtype type);
 // Also names the ONNX types that pliant lacks.

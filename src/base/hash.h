@@ -13,6 +13,8 @@ static inline uint64_t hash_mix(uint64_t state, uint64_t word) {
 // The hash of the pieces joined, however they are cut.
 uint64_t hash_pieces(const bytes *pieces, int count);
 
-static inline uint64_t hash_bytes(const void *data, size_t size) { return hash_pieces(&(bytes){data, size}, 1); }
+static inline uint64_t hash_bytes(const void *data, size_t size) {
+  return hash_pieces(&(bytes){data, size}, 1);
+}
 
 #endif

@@ -27,7 +27,7 @@ typedef struct {
   struct pool *pool;
 } worker;
 
-struct pool {
+struct pool { // NOLINT(clang-analyzer-optin.performance.Padding): counters get their own lines
   int threads, started;
   unsigned forks; // the value of `fork_count` when the workers started
   worker *workers;
@@ -73,7 +73,9 @@ static void relax(void) {
 static void take_tasks(pool *p, int thread) {
   for (int k = 0; k < p->threads; k++) {
     worker *owner = &p->workers[(thread + k) % p->threads];
-    for (int64_t task; owner->next < owner->end && (task = owner->next++) < owner->end;) p->task(p->argument, task, thread);
+    if (owner->next >= owner->end) continue;
+    for (int64_t task = owner->next++; task < owner->end; task = owner->next++)
+      p->task(p->argument, task, thread);
   }
 }
 
@@ -164,7 +166,8 @@ void pool_run(pool *p, int64_t count, pool_task *task, void *argument) {
   p->task = task;
   p->argument = argument;
   for (int k = 0; k < p->threads; k++) {
-    atomic_store_explicit(&p->workers[k].next, ceil_div(count * k, p->threads), memory_order_relaxed);
+    atomic_store_explicit(&p->workers[k].next, ceil_div(count * k, p->threads),
+                          memory_order_relaxed);
     p->workers[k].end = ceil_div(count * (k + 1), p->threads);
   }
   announce(p);

@@ -36,9 +36,9 @@ status *status_within(status *cause, const char *format, ...) PRINTF_LIKE(2, 3);
 
 void status_free(status *s);
 
-#define TRY(call) \
-  do { \
-    status *failure_ = (call); \
+#define TRY(call)                  \
+  do {                             \
+    status *failure_ = (call);     \
     if (failure_) return failure_; \
   } while (0)
 

@@ -6,7 +6,9 @@
 
 #include "cli/cli.h"
 
-void allocate_data(pliant_tensor *t) { t->data = allocate((size_t)element_count(t), pliant_type_size(t->type)); }
+void allocate_data(pliant_tensor *t) {
+  t->data = allocate((size_t)element_count(t), pliant_type_size(t->type));
+}
 
 pliant_tensor read_tensor(const char *path) {
   size_t size;
@@ -34,7 +36,8 @@ static bool parse_shape(const char *text, pliant_tensor *t) {
   t->rank = 0;
   if (!strcmp(text, "scalar")) return true;
   text += strspn(text, "( ");
-  for (char *end; *text >= '0' && *text <= '9' && t->rank < PLIANT_MAX_RANK; text = end + strspn(end, "xX,) "))
+  for (char *end; *text >= '0' && *text <= '9' && t->rank < PLIANT_MAX_RANK;
+       text = end + strspn(end, "xX,) "))
     t->shape[t->rank++] = strtoll(text, &end, 10);
   return t->rank && !*text;
 }
@@ -72,10 +75,14 @@ static void parse_number(literal *l) {
   if (!is_float(t->type) && pliant_type_size(t->type) == 8 && fabs(value) >= 0x1p53) {
     char *digits_end;
     errno = 0;
-    ((int64_t *)t->data)[l->count] = t->type == PLIANT_INT64 ? strtoll(l->at, &digits_end, 10) : (int64_t)strtoull(l->at, &digits_end, 10);
+    ((int64_t *)t->data)[l->count] = t->type == PLIANT_INT64
+                                         ? strtoll(l->at, &digits_end, 10)
+                                         : (int64_t)strtoull(l->at, &digits_end, 10);
     fits = !errno && digits_end == end && (t->type == PLIANT_INT64 || value > 0);
   }
-  if (!fits) refuse_literal(l, format_string("%.*s is not a value of type %s", (int)(end - l->at), l->at, pliant_type_name(t->type)));
+  if (!fits)
+    refuse_literal(l, format_string("%.*s is not a value of type %s", (int)(end - l->at), l->at,
+                                    pliant_type_name(t->type)));
   l->count++;
   l->at = end;
 }
@@ -83,7 +90,8 @@ static void parse_number(literal *l) {
 static void parse_nested(literal *l, int depth) {
   pliant_tensor *t = l->tensor;
   l->at += strspn(l->at, " ");
-  if ((*l->at == '[') != (depth < t->rank)) refuse_literal(l, "its lists are not all nested equally deep");
+  if ((*l->at == '[') != (depth < t->rank))
+    refuse_literal(l, "its lists are not all nested equally deep");
   if (depth == t->rank) {
     parse_number(l);
     return;
@@ -94,7 +102,8 @@ static void parse_nested(literal *l, int depth) {
     parse_nested(l, depth + 1);
   }
   l->at++;
-  if (t->shape[depth] >= 0 && t->shape[depth] != length) refuse_literal(l, "its rows differ in length");
+  if (t->shape[depth] >= 0 && t->shape[depth] != length)
+    refuse_literal(l, "its rows differ in length");
   t->shape[depth] = length;
 }
 
@@ -107,24 +116,29 @@ static void parse_literal(const char *text, pliant_tensor *t) {
   }
   t->data = allocate(strlen(text), pliant_type_size(t->type));
   parse_nested(&l, 0);
-  if (l.at[strspn(l.at, " ")]) refuse_literal(&l, "it is not a file, a shape such as 1x80x200, or a literal such as [1,2]");
+  if (l.at[strspn(l.at, " ")])
+    refuse_literal(&l, "it is not a file, a shape such as 1x80x200, or a literal such as [1,2]");
 }
 
 // Names may hold "=", so the longest name of the model that fits is taken.
 static pliant_tensor find_input(const pliant_engine_info *info, const char *argument) {
   const char *sign = strchr(argument, '=');
   if (!sign) die(EXIT_USAGE, "-i %s: an input is given as NAME=VALUE", argument);
-  pliant_tensor found = {format_string("%.*s", (int)(sign - argument), argument), PLIANT_FLOAT32, -1};
+  pliant_tensor found = {format_string("%.*s", (int)(sign - argument), argument), PLIANT_FLOAT32,
+                         -1};
   for (int k = 0; k < info->input_count; k++) {
     size_t length = strlen(info->inputs[k].name);
-    if (!strncmp(argument, info->inputs[k].name, length) && argument[length] == '=' && length >= strlen(found.name)) found = info->inputs[k];
+    if (!strncmp(argument, info->inputs[k].name, length) && argument[length] == '=' &&
+        length >= strlen(found.name))
+      found = info->inputs[k];
   }
   return found;
 }
 
 pliant_tensor *read_inputs(const arguments *args, const pliant_engine *engine) {
   pliant_tensor *inputs = allocate((size_t)args->input_count, sizeof *inputs);
-  unsigned short state[3] = {(unsigned short)args->run.seed, (unsigned short)(args->run.seed >> 16), 0x330E};
+  unsigned short state[3] = {(unsigned short)args->run.seed, (unsigned short)(args->run.seed >> 16),
+                             0x330E};
   for (int k = 0; k < args->input_count; k++) {
     pliant_tensor *t = &inputs[k];
     *t = find_input(pliant_engine_get_info(engine), args->inputs[k]);
@@ -132,12 +146,12 @@ pliant_tensor *read_inputs(const arguments *args, const pliant_engine *engine) {
     if (t->rank < 0) continue; // the run names it, and lists the model's inputs
     char *end;
     strtod(value, &end);
-    bool number = (end != value && !*end) || !strcasecmp(value, "true") || !strcasecmp(value, "false"), scalar = t->rank == 0;
-    if (*value == '[' || (number && scalar)) {
-      parse_literal(value, t);
-    } else if (parse_shape(value, t)) {
+    bool number =
+             (end != value && !*end) || !strcasecmp(value, "true") || !strcasecmp(value, "false"),
+         scalar = t->rank == 0;
+    if (!(number && scalar) && parse_shape(value, t)) {
       fill_randomly(t, state);
-    } else if (number) {
+    } else if (number || *value == '[') {
       parse_literal(value, t);
     } else {
       *t = read_tensor(value);

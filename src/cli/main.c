@@ -13,9 +13,9 @@ typedef struct {
   const char *summary, *help;
 } command;
 
-#define INPUT_HELP \
+#define INPUT_HELP                                                                          \
   "  -i, --input NAME=VALUE  a .npy or .pb file, a shape such as 1x80x200 (random data),\n" \
-  "                          or a literal such as [1,2]\n" \
+  "                          or a literal such as [1,2]\n"                                  \
   "      --seed N            seeds random operators and random data\n"
 
 static const command COMMANDS[] = {
@@ -29,7 +29,8 @@ static const command COMMANDS[] = {
      "pliant build MODEL -o ENGINE\n\n"
      "example: pliant build model.onnx -o model.pliant --precision fp16\n\n"
      "  -o, --output ENGINE     the file to write\n"},
-    {"inspect", command_inspect, "", "print the inputs, the outputs' shapes as formulas, and the kernels",
+    {"inspect", command_inspect, "",
+     "print the inputs, the outputs' shapes as formulas, and the kernels",
      "pliant inspect MODEL|ENGINE\n\nexample: pliant inspect model.onnx\n\n"},
     {"bench", command_bench, "isSP", "time a model",
      "pliant bench MODEL|ENGINE -i NAME=VALUE ...\n\n"
@@ -41,16 +42,28 @@ static const command COMMANDS[] = {
 enum { COMMAND_COUNT = sizeof COMMANDS / sizeof *COMMANDS };
 
 static const struct option OPTIONS[] = {
-    {"input", 1, NULL, 'i'},   {"output", 1, NULL, 'o'},    {"expect", 1, NULL, 'e'},  {"seed", 1, NULL, 's'},
-    {"rtol", 1, NULL, 'r'},    {"atol", 1, NULL, 'a'},      {"seconds", 1, NULL, 'S'}, {"profile", 0, NULL, 'P'},
-    {"device", 1, NULL, 'd'},  {"precision", 1, NULL, 'p'}, {"threads", 1, NULL, 't'}, {"help", 0, NULL, 'h'},
+    {"input", 1, NULL, 'i'},
+    {"output", 1, NULL, 'o'},
+    {"expect", 1, NULL, 'e'},
+    {"seed", 1, NULL, 's'},
+    {"rtol", 1, NULL, 'r'},
+    {"atol", 1, NULL, 'a'},
+    {"seconds", 1, NULL, 'S'},
+    {"profile", 0, NULL, 'P'},
+    {"device", 1, NULL, 'd'},
+    {"precision", 1, NULL, 'p'},
+    {"threads", 1, NULL, 't'},
+    {"help", 0, NULL, 'h'},
     {NULL},
 };
 
 static void print_overview(FILE *to) {
-  fprintf(to, "pliant compiles an ONNX model once and runs it at any shape.\n\nusage: pliant COMMAND MODEL [options]\n\n");
-  for (int k = 0; k < COMMAND_COUNT; k++) fprintf(to, "  %-8s %s\n", COMMANDS[k].name, COMMANDS[k].summary);
-  fprintf(to, "\n`pliant COMMAND --help` lists a command's options. `pliant --version` prints the version.\n");
+  fprintf(to, "pliant compiles an ONNX model once and runs it at any shape.\n\nusage: pliant "
+              "COMMAND MODEL [options]\n\n");
+  for (int k = 0; k < COMMAND_COUNT; k++)
+    fprintf(to, "  %-8s %s\n", COMMANDS[k].name, COMMANDS[k].summary);
+  fprintf(to, "\n`pliant COMMAND --help` lists a command's options. `pliant --version` prints the "
+              "version.\n");
 }
 
 static _Noreturn void print_help(const command *c) {
@@ -58,7 +71,8 @@ static _Noreturn void print_help(const command *c) {
          "      --device D          auto (the default), cpu, cuda, cuda:N or reference\n"
          "      --precision P       fp32 (the default, or an engine's own), tf32, fp16 or bf16\n"
          "      --threads N         for the CPU; the default is all that the process may use\n\n"
-         "exit status: 0 done; 1 the model, the inputs or the comparison is at fault; 2 usage\n", c->help);
+         "exit status: 0 done; 1 the model, the inputs or the comparison is at fault; 2 usage\n",
+         c->help);
   exit(0);
 }
 
@@ -67,24 +81,29 @@ static uint64_t whole_number(const char *option, uint64_t least, uint64_t most) 
   errno = 0;
   uint64_t value = strtoull(optarg, &end, 10);
   if (errno || *end || *optarg < '0' || *optarg > '9' || value < least || value > most)
-    die(EXIT_USAGE, "--%s is %s, but must be a whole number from %llu to %llu", option, optarg, (unsigned long long)least, (unsigned long long)most);
+    die(EXIT_USAGE, "--%s is %s, but must be a whole number from %llu to %llu", option, optarg,
+        (unsigned long long)least, (unsigned long long)most);
   return value;
 }
 
 static double real_number(const char *option) {
   char *end;
   double value = strtod(optarg, &end);
-  if (end == optarg || *end || !(value >= 0)) die(EXIT_USAGE, "--%s is %s, but must be a number of 0 or more", option, optarg);
+  if (end == optarg || *end || !(value >= 0))
+    die(EXIT_USAGE, "--%s is %s, but must be a number of 0 or more", option, optarg);
   return value;
 }
 
 static void set_option(const command *c, arguments *args, const struct option *option) {
-  if (!strchr(c->options, option->val) && !strchr("dpth", option->val)) die(EXIT_USAGE, "pliant %s does not take --%s", c->name, option->name);
+  if (!strchr(c->options, option->val) && !strchr("dpth", option->val))
+    die(EXIT_USAGE, "pliant %s does not take --%s", c->name, option->name);
   switch (option->val) {
   case 'i': args->inputs[args->input_count++] = optarg; break;
   case 'o': args->output = optarg; break;
   case 'e': args->expect = optarg; break;
-  case 's': args->run = (pliant_run_options){true, whole_number(option->name, 0, UINT64_MAX)}; break;
+  case 's':
+    args->run = (pliant_run_options){true, whole_number(option->name, 0, UINT64_MAX)};
+    break;
   case 'r': args->rtol = real_number(option->name); break;
   case 'a': args->atol = real_number(option->name); break;
   case 'S': args->seconds = real_number(option->name); break;
@@ -97,17 +116,21 @@ static void set_option(const command *c, arguments *args, const struct option *o
 }
 
 static int run_command(const command *c, int argc, char **argv) {
-  arguments args = {.inputs = allocate((size_t)argc, sizeof(char *)), .rtol = 1e-3, .atol = 1e-5, .seconds = 2};
+  arguments args = {
+      .inputs = allocate((size_t)argc, sizeof(char *)), .rtol = 1e-3, .atol = 1e-5, .seconds = 2};
   for (int letter; (letter = getopt_long(argc, argv, ":i:o:h", OPTIONS, NULL)) != -1;) {
     const struct option *option = OPTIONS;
     while (option->name && option->val != letter) option++;
     if (!option->name)
-      die(EXIT_USAGE, "%s %s; see `pliant %s --help`", argv[optind - 1], letter == ':' ? "needs a value" : "is not an option", c->name);
+      die(EXIT_USAGE, "%s %s; see `pliant %s --help`", argv[optind - 1],
+          letter == ':' ? "needs a value" : "is not an option", c->name);
     if (option->has_arg && !*optarg) die(EXIT_USAGE, "--%s needs a value", option->name);
     set_option(c, &args, option);
   }
-  if (optind == argc) die(EXIT_USAGE, "pliant %s needs a model; see `pliant %s --help`", c->name, c->name);
-  if (optind + 1 < argc) die(EXIT_USAGE, "%s is one argument too many; each input needs its own -i", argv[optind + 1]);
+  if (optind == argc)
+    die(EXIT_USAGE, "pliant %s needs a model; see `pliant %s --help`", c->name, c->name);
+  if (optind + 1 < argc)
+    die(EXIT_USAGE, "%s is one argument too many; each input needs its own -i", argv[optind + 1]);
   args.model = argv[optind];
   int exit_status = c->run(&args);
   if (fflush(stdout)) die(EXIT_FAULT, "cannot write the output: %s", strerror(errno));

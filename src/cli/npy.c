@@ -12,9 +12,9 @@ static const struct {
   char kind;
   pliant_type type;
 } KINDS[] = {
-    {'f', PLIANT_FLOAT16}, {'f', PLIANT_FLOAT32}, {'f', PLIANT_FLOAT64}, {'i', PLIANT_INT8},
-    {'i', PLIANT_INT16},   {'i', PLIANT_INT32},   {'i', PLIANT_INT64},   {'u', PLIANT_UINT8},
-    {'u', PLIANT_UINT16},  {'u', PLIANT_UINT32},  {'u', PLIANT_UINT64},  {'b', PLIANT_BOOL},
+    {'f', PLIANT_FLOAT16},  {'f', PLIANT_FLOAT32}, {'f', PLIANT_FLOAT64}, {'i', PLIANT_INT8},
+    {'i', PLIANT_INT16},    {'i', PLIANT_INT32},   {'i', PLIANT_INT64},   {'u', PLIANT_UINT8},
+    {'u', PLIANT_UINT16},   {'u', PLIANT_UINT32},  {'u', PLIANT_UINT64},  {'b', PLIANT_BOOL},
     {'V', PLIANT_BFLOAT16}, // as ml_dtypes saves it
 };
 
@@ -32,14 +32,18 @@ static const char *field(const char *path, const char *header, const char *key) 
 
 static pliant_type parse_type(const char *path, const char *descr) {
   for (int k = 0; *descr && k < KIND_COUNT; k++)
-    if (descr[1] == KINDS[k].kind && strtoul(descr + 2, NULL, 10) == pliant_type_size(KINDS[k].type)) return KINDS[k].type;
-  die(EXIT_FAULT, "%s holds the NumPy type %.*s, which pliant does not support", path, (int)strcspn(descr, "'\""), descr);
+    if (descr[1] == KINDS[k].kind &&
+        strtoul(descr + 2, NULL, 10) == pliant_type_size(KINDS[k].type))
+      return KINDS[k].type;
+  die(EXIT_FAULT, "%s holds the NumPy type %.*s, which pliant does not support", path,
+      (int)strcspn(descr, "'\""), descr);
 }
 
 static void parse_shape(pliant_tensor *t, const char *text) {
   for (char *end; *text != ')'; text = end + strspn(end, ", L")) {
     int64_t size = strtoll(text, &end, 10);
-    if (end == text || t->rank == PLIANT_MAX_RANK) die(EXIT_FAULT, "%s has a shape that pliant cannot read", t->name);
+    if (end == text || t->rank == PLIANT_MAX_RANK)
+      die(EXIT_FAULT, "%s has a shape that pliant cannot read", t->name);
     t->shape[t->rank++] = size;
   }
 }
@@ -58,19 +62,23 @@ pliant_tensor npy_parse(const char *path, const char *data, size_t size) {
   size_t start = size > 6 && data[6] == 1 ? 10 : 12, length = 0;
   if (size >= start) memcpy(&length, data + 8, start - 8);
   if (size < start + length) die(EXIT_FAULT, "%s is cut short inside its header", path);
-  const char *header = format_string("%.*s", (int)length, data + start), *descr = field(path, header, "descr");
+  const char *header = format_string("%.*s", (int)length, data + start),
+             *descr = field(path, header, "descr");
   pliant_tensor t = {path, parse_type(path, descr)};
   parse_shape(&t, field(path, header, "shape"));
   size_t width = pliant_type_size(t.type), count = (size_t)element_count(&t);
   data += start + length;
   size -= start + length;
-  if (size < count * width) die(EXIT_FAULT, "%s is cut short: its shape %s needs %zu bytes, and it has %zu", path, shape_text(&t), count * width, size);
+  if (size < count * width)
+    die(EXIT_FAULT, "%s is cut short: its shape %s needs %zu bytes, and it has %zu", path,
+        shape_text(&t), count * width, size);
   allocate_data(&t);
   bool transposed = *field(path, header, "fortran_order") == 'T', swapped = *descr == '>';
   if (!transposed && !swapped) memcpy(t.data, data, count * width);
   for (size_t at = 0; (transposed || swapped) && at < count; at++) {
     const char *from = data + (transposed ? (size_t)column_major(&t, (int64_t)at) : at) * width;
-    for (size_t k = 0; k < width; k++) ((char *)t.data)[at * width + k] = from[swapped ? width - 1 - k : k];
+    for (size_t k = 0; k < width; k++)
+      ((char *)t.data)[at * width + k] = from[swapped ? width - 1 - k : k];
   }
   return t;
 }
@@ -79,12 +87,15 @@ void npy_write(const char *path, const pliant_tensor *t) {
   int kind = 0;
   while (KINDS[kind].type != t->type) kind++;
   size_t width = pliant_type_size(t->type), count = (size_t)element_count(t);
-  const char *header = format_string("{'descr': '<%c%zu', 'fortran_order': False, 'shape': (", KINDS[kind].kind, width);
+  const char *header = format_string("{'descr': '<%c%zu', 'fortran_order': False, 'shape': (",
+                                     KINDS[kind].kind, width);
   for (int k = 0; k < t->rank; k++) header = format_string("%s%" PRId64 ",", header, t->shape[k]);
   header = format_string("%s)}%*s\n", header, (int)(-(strlen(header) + 13) % 64), "");
   size_t length = strlen(header);
   FILE *file = fopen(path, "wb");
-  if (!file || fprintf(file, "%s%c%c%c%c%s", MAGIC, 1, 0, (int)(length & 255), (int)(length >> 8), header) < 0 ||
+  if (!file ||
+      fprintf(file, "%s%c%c%c%c%s", MAGIC, 1, 0, (int)(length & 255), (int)(length >> 8), header) <
+          0 ||
       fwrite(t->data, width, count, file) != count || fclose(file))
     die(EXIT_FAULT, "cannot write %s: %s", path, strerror(errno));
 }

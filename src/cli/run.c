@@ -13,7 +13,8 @@
 static const char *file_name(const char *name, int position) {
   const char *result = "";
   for (const unsigned char *c = (const unsigned char *)name; *c; c++) {
-    bool plain = (*c | 32U) - 'a' < 26 || (*c >= '0' && *c <= '9') || *c == '_' || (*result && strchr(".-", *c));
+    bool plain = (*c | 32U) - 'a' < 26 || (*c >= '0' && *c <= '9') || *c == '_' ||
+                 (*result && strchr(".-", *c));
     result = format_string(plain ? "%s%c" : "%s%%%02X", result, *c);
     if (strlen(result) > 200) return format_string("%%output_%d", position);
   }
@@ -24,7 +25,8 @@ static void make_folders(const char *path) {
   char *partial = format_string("%s/", path);
   for (char *slash = partial; (slash = strchr(slash + 1, '/')); *slash = '/') {
     *slash = 0;
-    if (mkdir(partial, 0777) && errno != EEXIST) die(EXIT_FAULT, "cannot create %s: %s", partial, strerror(errno));
+    if (mkdir(partial, 0777) && errno != EEXIST)
+      die(EXIT_FAULT, "cannot create %s: %s", partial, strerror(errno));
   }
 }
 
@@ -40,8 +42,10 @@ static void write_outputs(const arguments *args, const pliant_tensor *outputs, i
     paths[k] = format_string("%s/%s.npy", args->output, file_name(outputs[k].name, k));
     bool is_read = same_file(paths[k], args->model);
     for (int i = 0; i < args->input_count; i++)
-      for (const char *sign = args->inputs[i]; (sign = strchr(sign, '='));) is_read |= same_file(paths[k], ++sign);
-    if (is_read) die(EXIT_FAULT, "cannot write %s: this run reads that file; choose another folder", paths[k]);
+      for (const char *sign = args->inputs[i]; (sign = strchr(sign, '='));)
+        is_read |= same_file(paths[k], ++sign);
+    if (is_read)
+      die(EXIT_FAULT, "cannot write %s: this run reads that file; choose another folder", paths[k]);
   }
   for (int k = 0; k < count; k++) npy_write(paths[k], &outputs[k]);
 }
@@ -56,32 +60,42 @@ static pliant_tensor read_expected(const char *folder, const char *name, int pos
 }
 
 // NULL if they agree.
-static const char *difference(const arguments *args, const pliant_tensor *got, const pliant_tensor *wanted) {
+static const char *difference(const arguments *args, const pliant_tensor *got,
+                              const pliant_tensor *wanted) {
   if (got->type != wanted->type || strcmp(shape_text(got), shape_text(wanted)) != 0)
-    return format_string("%s holds %s %s", wanted->name, pliant_type_name(wanted->type), shape_text(wanted));
+    return format_string("%s holds %s %s", wanted->name, pliant_type_name(wanted->type),
+                         shape_text(wanted));
   int64_t count = element_count(got), wrong = 0, first = 0;
   size_t width = pliant_type_size(got->type);
   bool exact = !strstr(pliant_type_name(got->type), "float");
   for (int64_t k = 0; k < count; k++) {
-    double x = pliant_element_get(got->type, got->data, k), y = pliant_element_get(got->type, wanted->data, k);
-    bool close = x == y || (isnan(x) && isnan(y)) || (isfinite(y) && fabs(x - y) <= args->atol + args->rtol * fabs(y));
-    if (exact) close = !memcmp((char *)got->data + (size_t)k * width, (char *)wanted->data + (size_t)k * width, width);
+    double x = pliant_element_get(got->type, got->data, k),
+           y = pliant_element_get(got->type, wanted->data, k);
+    bool close = x == y || (isnan(x) && isnan(y)) ||
+                 (isfinite(y) && fabs(x - y) <= args->atol + args->rtol * fabs(y));
+    if (exact)
+      close = !memcmp((char *)got->data + (size_t)k * width,
+                      (char *)wanted->data + (size_t)k * width, width);
     if (!close && !wrong++) first = k;
   }
   if (!wrong) return NULL;
-  return format_string("%" PRId64 " of %" PRId64 " elements differ from %s; element %" PRId64 " is %.9g, not %.9g", wrong, count, wanted->name, first,
-                       pliant_element_get(got->type, got->data, first), pliant_element_get(got->type, wanted->data, first));
+  return format_string(
+      "%" PRId64 " of %" PRId64 " elements differ from %s; element %" PRId64 " is %.9g, not %.9g",
+      wrong, count, wanted->name, first, pliant_element_get(got->type, got->data, first),
+      pliant_element_get(got->type, wanted->data, first));
 }
 
 static void print_output(const pliant_tensor *t) {
   enum { SHOWN = 6 };
-  print_text(stdout, format_string("%s: %s %s [", t->name, pliant_type_name(t->type), shape_text(t)));
+  print_text(stdout,
+             format_string("%s: %s %s [", t->name, pliant_type_name(t->type), shape_text(t)));
   for (int64_t k = 0; k < element_count(t) && k < SHOWN; k++) {
     if (k) printf(", ");
     if (t->type == PLIANT_INT64)
       printf("%" PRId64, ((const int64_t *)t->data)[k]);
     else
-      printf(strstr(pliant_type_name(t->type), "float") ? "%g" : "%.0f", pliant_element_get(t->type, t->data, k));
+      printf(strstr(pliant_type_name(t->type), "float") ? "%g" : "%.0f",
+             pliant_element_get(t->type, t->data, k));
   }
   printf("%s]\n", element_count(t) > SHOWN ? ", ..." : "");
 }
@@ -99,7 +113,8 @@ int command_run(const arguments *args) {
     const char *problem = difference(args, &outputs[k], &wanted);
     if (problem) report = format_string("%s\n  %s: %s", report, outputs[k].name, problem);
   }
-  if (*report && args->output && same_file(args->output, args->expect)) die(EXIT_FAULT, "the outputs are not as expected, and were not written%s", report);
+  if (*report && args->output && same_file(args->output, args->expect))
+    die(EXIT_FAULT, "the outputs are not as expected, and were not written%s", report);
   if (args->output) write_outputs(args, outputs, count);
   if (*report) die(EXIT_FAULT, "the outputs are not as expected%s", report);
   if (args->expect) printf("all outputs match %s\n", args->expect);

@@ -42,7 +42,8 @@ char *format_string(const char *format, ...) {
 }
 
 void print_text(FILE *to, const char *text) {
-  for (const unsigned char *c = (const unsigned char *)text; *c; c++) fputc((*c < ' ' && *c != '\n') || *c == 127 ? '?' : *c, to);
+  for (const unsigned char *c = (const unsigned char *)text; *c; c++)
+    fputc((*c < ' ' && *c != '\n') || *c == 127 ? '?' : *c, to);
 }
 
 void die(int exit_status, const char *format, ...) {
@@ -66,7 +67,8 @@ void check(pliant_status *status) {
 char *read_file(const char *path, size_t *size) {
   FILE *file = fopen(path, "rb");
   struct stat info;
-  if (!file || fstat(fileno(file), &info)) die(EXIT_FAULT, "cannot open %s: %s", path, strerror(errno));
+  if (!file || fstat(fileno(file), &info))
+    die(EXIT_FAULT, "cannot open %s: %s", path, strerror(errno));
   if (!S_ISREG(info.st_mode)) die(EXIT_FAULT, "cannot read %s: it is not a regular file", path);
   char *data = allocate((size_t)info.st_size, 1);
   *size = fread(data, 1, (size_t)info.st_size, file);
@@ -98,14 +100,16 @@ pliant_context *create_context(pliant_engine *engine) {
 int64_t element_count(const pliant_tensor *t) {
   int64_t count = 1;
   for (int k = 0; k < t->rank; k++)
-    if (t->shape[k] < 0 || __builtin_mul_overflow(count, t->shape[k], &count) || count > INT64_MAX / 16)
+    if (t->shape[k] < 0 || __builtin_mul_overflow(count, t->shape[k], &count) ||
+        count > INT64_MAX / 16)
       die(EXIT_FAULT, "%s has the shape %s, which is too large", t->name, shape_text(t));
   return count;
 }
 
 const char *shape_text(const pliant_tensor *t) {
   const char *text = t->rank ? "" : "scalar";
-  for (int k = 0; k < t->rank; k++) text = format_string("%s%s%" PRId64, text, k ? "x" : "", t->shape[k]);
+  for (int k = 0; k < t->rank; k++)
+    text = format_string("%s%s%" PRId64, text, k ? "x" : "", t->shape[k]);
   return text;
 }
 

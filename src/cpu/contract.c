@@ -29,13 +29,17 @@ typedef struct {
   int64_t *tap_values; // per tap, the value of each form
 } contract_job;
 
-static int64_t along(const contract_job *job, const affine_form *form, int first, int count, const int64_t *position) {
+static int64_t along(const contract_job *job, const affine_form *form, int first, int count,
+                     const int64_t *position) {
   int64_t value = 0;
-  for (int axis = first; axis < first + count; axis++) value += position[axis] * job->launch->sizes[form->stride_slots[axis]].i;
+  for (int axis = first; axis < first + count; axis++)
+    value += position[axis] * job->launch->sizes[form->stride_slots[axis]].i;
   return value;
 }
 
-static int64_t panel_size(const contract_job *job) { return job->taps * job->inner * job->c->kernel->width; }
+static int64_t panel_size(const contract_job *job) {
+  return job->taps * job->inner * job->c->kernel->width;
+}
 
 static void pack_panel(void *argument, int64_t task, int thread) {
   (void)thread;
@@ -47,17 +51,21 @@ static void pack_panel(void *argument, int64_t task, int thread) {
   int64_t position[MAX_AXES] = {0};
   cpu_seek(launch, 0, k->batch_axes, task / job->panels, position);
   position[column] = task % job->panels * width;
-  const float *origin = (const float *)launch->addresses[k->b.buffer->id] + cpu_evaluate(&b->origin, launch->sizes, position);
+  const float *origin = (const float *)launch->addresses[k->b.buffer->id] +
+                        cpu_evaluate(&b->origin, launch->sizes, position);
   for (int64_t tap = 0; tap < job->taps; tap++) {
     cpu_seek(launch, column + 1, tap_axes, tap, position);
     cpu_pack((float *)job->packed + task * panel_size(job) + tap * job->inner * width, width,
-             origin + along(job, b, column, 1 + tap_axes, position), job->inner, launch->sizes[b->stride_slots[column + 1 + tap_axes]].i,
-             min64(width, job->columns - position[column]), launch->sizes[b->stride_slots[column]].i);
+             origin + along(job, b, column, 1 + tap_axes, position), job->inner,
+             launch->sizes[b->stride_slots[column + 1 + tap_axes]].i,
+             min64(width, job->columns - position[column]),
+             launch->sizes[b->stride_slots[column]].i);
   }
 }
 
 // Of `count` rows along the innermost row axis, keeps in first..end those inside one bound.
-static void clip(int64_t value, int64_t stride, int64_t limit, int64_t count, int64_t *first, int64_t *end) {
+static void clip(int64_t value, int64_t stride, int64_t limit, int64_t count, int64_t *first,
+                 int64_t *end) {
   int64_t last = value + (count - 1) * stride;
   if (value >= 0 && value < limit && last >= 0 && last < limit) return;
   if (stride < 0) {
@@ -79,7 +87,8 @@ static int64_t seek_run(const contract_job *job, int64_t row, int64_t end, int64
   return min64(end - row, job->launch->extents[axis] - position[axis]);
 }
 
-static void list_rows(const contract_job *job, int64_t *position, int64_t start, int64_t end, const float **pointers) {
+static void list_rows(const contract_job *job, int64_t *position, int64_t start, int64_t end,
+                      const float **pointers) {
   const contraction *c = job->c;
   const scalar *sizes = job->launch->sizes;
   const float *a = job->launch->addresses[job->launch->kernel->source->a.buffer->id];
@@ -91,13 +100,18 @@ static void list_rows(const contract_job *job, int64_t *position, int64_t start,
   for (int64_t row = start, count; row < end; row += count) {
     count = seek_run(job, row, end, position);
     for (int f = 0; f < c->form_count; f++)
-      values[f] = origins[f] + along(job, &c->forms[f], job->first_row_axis, job->column_axis - job->first_row_axis, position);
+      values[f] = origins[f] + along(job, &c->forms[f], job->first_row_axis,
+                                     job->column_axis - job->first_row_axis, position);
     for (int64_t tap = 0; tap < job->taps; tap++) {
       const int64_t *shifts = job->tap_values + tap * c->form_count;
       int64_t first = 0, last = count;
-      for (int f = 1; f < c->form_count; f++) clip(values[f] + shifts[f], strides[f], sizes[c->forms[f].limit_slot].i, count, &first, &last);
+      for (int f = 1; f < c->form_count; f++)
+        clip(values[f] + shifts[f], strides[f], sizes[c->forms[f].limit_slot].i, count, &first,
+             &last);
       const float **list = pointers + tap * job->block_rows + (row - start);
-      for (int64_t r = 0; r < count; r++) list[r] = r >= first && r < last ? a + (values[0] + shifts[0] + r * strides[0]) : job->zeros;
+      for (int64_t r = 0; r < count; r++)
+        list[r] =
+            r >= first && r < last ? a + (values[0] + shifts[0] + r * strides[0]) : job->zeros;
     }
   }
 }
@@ -108,7 +122,8 @@ static void multiply_block(void *argument, int64_t task, int thread) {
   cpu_worker *w = cpu_worker_of(launch, thread);
   const matrix_kernel *kernel = job->c->kernel;
   // Batches vary fastest, since the phases of a transposed convolution read the same rows.
-  int64_t unit = task / job->panel_groups, batch = unit % job->batches, start = unit / job->batches * job->block_rows;
+  int64_t unit = task / job->panel_groups, batch = unit % job->batches,
+          start = unit / job->batches * job->block_rows;
   int64_t end = min64(start + job->block_rows, job->rows), position[MAX_AXES] = {0};
   cpu_seek(launch, 0, job->first_row_axis, batch, position);
   float *sums = (float *)w->scratch;
@@ -117,21 +132,27 @@ static void multiply_block(void *argument, int64_t task, int thread) {
   w->holding = unit;
 
   int64_t first_panel = task % job->panel_groups * job->task_panels;
-  for (int64_t panel = first_panel; panel < min64(first_panel + job->task_panels, job->panels); panel++) {
+  for (int64_t panel = first_panel; panel < min64(first_panel + job->task_panels, job->panels);
+       panel++) {
     position[job->column_axis] = panel * kernel->width;
     int64_t columns = min64(kernel->width, job->columns - panel * kernel->width);
     // What the stores will touch is fetched while the product runs.
     line_list wanted = {(const void **)pointers + job->block_rows * job->taps};
     for (int64_t row = start, count; row < end; row += count) {
       count = seek_run(job, row, end, position);
-      wanted.count += tile_list_lines(&w->stores, position, count, columns, wanted.lines + wanted.count, MOST_LINES - wanted.count);
+      wanted.count += tile_list_lines(&w->stores, position, count, columns,
+                                      wanted.lines + wanted.count, MOST_LINES - wanted.count);
     }
-    cpu_multiply(kernel, (matrix_block){pointers, job->block_rows, job->taps, job->inner,
-                                        .panel = job->packed + (batch * job->panels + panel) * panel_size(job), .c = sums,
-                                        .c_pitch = kernel->width}, end - start, wanted);
+    cpu_multiply(
+        kernel,
+        (matrix_block){pointers, job->block_rows, job->taps, job->inner,
+                       .panel = job->packed + (batch * job->panels + panel) * panel_size(job),
+                       .c = sums, .c_pitch = kernel->width},
+        end - start, wanted);
     for (int64_t row = start, count; row < end; row += count) {
       count = seek_run(job, row, end, position);
-      tile_run(&w->stores, position, count, columns, sums + (row - start) * kernel->width, kernel->width);
+      tile_run(&w->stores, position, count, columns, sums + (row - start) * kernel->width,
+               kernel->width);
     }
   }
 }
@@ -142,7 +163,9 @@ static void divide_work(contract_job *job) {
   int64_t wanted = threads > 1 ? 8 * threads : 1;
   job->blocks = ceil_div(job->rows, MOST_ROWS + height);
   if (job->blocks * job->batches * job->panels < wanted)
-    job->blocks = max64(job->blocks, min64(round_up(ceil_div(wanted, job->batches * job->panels), threads), job->rows / (4 * height)));
+    job->blocks =
+        max64(job->blocks, min64(round_up(ceil_div(wanted, job->batches * job->panels), threads),
+                                 job->rows / (4 * height)));
   job->block_rows = round_up(ceil_div(job->rows, job->blocks), height);
   job->blocks = ceil_div(job->rows, job->block_rows);
   job->task_panels = max64(job->panels / ceil_div(2 * wanted, job->blocks * job->batches), 1);
@@ -153,21 +176,32 @@ static status *run(cpu_launch *launch) {
   const loop_kernel *k = launch->kernel->source;
   const contraction *c = launch->kernel->details;
   int column = k->shape.count - 1, tap_axes = k->reduced.count - 1;
-  contract_job job = {launch, c, k->batch_axes, column, cpu_points(launch, 0, k->batch_axes),
-                      cpu_points(launch, k->batch_axes, column - k->batch_axes), launch->extents[column],
-                      cpu_points(launch, column + 1, tap_axes), launch->extents[column + 1 + tap_axes]};
+  contract_job job = {launch,
+                      c,
+                      k->batch_axes,
+                      column,
+                      cpu_points(launch, 0, k->batch_axes),
+                      cpu_points(launch, k->batch_axes, column - k->batch_axes),
+                      launch->extents[column],
+                      cpu_points(launch, column + 1, tap_axes),
+                      launch->extents[column + 1 + tap_axes]};
   job.panels = ceil_div(job.columns, c->kernel->width);
   divide_work(&job);
 
-  int64_t packed = c->packed ? 0 : job.batches * job.panels * panel_size(&job), zeros = round_up(job.inner, LANES);
-  TRY(cpu_reserve(launch, (packed + zeros) * 4 + job.taps * c->form_count * 8, job.block_rows * ((int64_t)c->kernel->width * 4 + job.taps * 8) + (MOST_LINES + LIST_SLACK) * 8L));
+  int64_t packed = c->packed ? 0 : job.batches * job.panels * panel_size(&job),
+          zeros = round_up(job.inner, LANES);
+  TRY(cpu_reserve(launch, (packed + zeros) * 4 + job.taps * c->form_count * 8,
+                  job.block_rows * ((int64_t)c->kernel->width * 4 + job.taps * 8) +
+                      (MOST_LINES + LIST_SLACK) * 8L));
   float *shared = (float *)launch->shared;
   job.packed = c->packed ? c->packed : shared;
   job.zeros = memset(shared + packed, 0, (size_t)zeros * sizeof(float));
   job.tap_values = (int64_t *)(shared + packed + zeros);
   for (int64_t tap = 0, position[MAX_AXES] = {0}; tap < job.taps; tap++) {
     cpu_seek(launch, column + 1, tap_axes, tap, position);
-    for (int f = 0; f < c->form_count; f++) job.tap_values[tap * c->form_count + f] = along(&job, &c->forms[f], column + 1, tap_axes, position);
+    for (int f = 0; f < c->form_count; f++)
+      job.tap_values[tap * c->form_count + f] =
+          along(&job, &c->forms[f], column + 1, tap_axes, position);
   }
   if (packed) pool_run(launch->queue->pool, job.batches * job.panels, pack_panel, &job);
   pool_run(launch->queue->pool, job.batches * job.blocks * job.panel_groups, multiply_block, &job);
@@ -186,10 +220,12 @@ static affine_form compile_form(const cpu_kernel *k, sym e, sym limit) {
 static const float *pack_weights(arena *a, const loop_kernel *k, int width) {
   loop_weights w = loop_describe_weights(k);
   int64_t panels = ceil_div(w.columns, width), depth = w.taps * w.inner;
-  float *packed = NEW(a, float, w.batches * panels * depth * width);
+  float *packed = NEW(a, float, w.batches *panels *depth *width);
   for (int64_t batch = 0; batch < w.batches; batch++)
     for (int64_t column = 0; column < w.columns; column++)
-      loop_read_column(&w, batch, column, packed + (batch * panels + column / width) * depth * width + column % width, width, w.inner);
+      loop_read_column(&w, batch, column,
+                       packed + (batch * panels + column / width) * depth * width + column % width,
+                       width, w.inner);
   return packed;
 }
 
@@ -200,7 +236,8 @@ void cpu_compile_contract(cpu_kernel *k) {
   c->kernel = k->set->matrix(source->shape.at[source->shape.count - 1]->hi);
   c->forms = NEW(a, affine_form, 1 + source->bounds.count);
   c->forms[c->form_count++] = compile_form(k, source->a.address, NULL);
-  EACH(bound, source->bounds) c->forms[c->form_count++] = compile_form(k, bound->position, bound->limit);
+  EACH(bound, source->bounds)
+    c->forms[c->form_count++] = compile_form(k, bound->position, bound->limit);
   if (source->weights)
     c->packed = pack_weights(a, source, c->kernel->width);
   else

@@ -16,7 +16,8 @@ typedef struct {
 
 static void compile_kernel(cpu_kernel *k) {
   const loop_kernel *source = k->source;
-  for (int d = 0; d < source->shape.count; d++) k->extent_slots[d] = size_table_slot(k->sizes, source->shape.at[d]);
+  for (int d = 0; d < source->shape.count; d++)
+    k->extent_slots[d] = size_table_slot(k->sizes, source->shape.at[d]);
   for (int d = 0; d < source->reduced.count; d++)
     k->extent_slots[source->shape.count + d] = size_table_slot(k->sizes, source->reduced.at[d]);
   switch (source->kind) {
@@ -36,14 +37,16 @@ static void build(device *base, plan *p, device_code **code) {
     const loop_buffer *b = *constant;
     size_t size = dtype_size(b->type);
     bool aligned = (uintptr_t)b->node->data % size == 0;
-    p->addresses[b->id] = aligned ? b->node->data : arena_copy(a, b->node->data, (size_t)b->length->value.i, size);
+    p->addresses[b->id] =
+        aligned ? b->node->data : arena_copy(a, b->node->data, (size_t)b->length->value.i, size);
   }
   if (base->lowering.plain) return;
   EACH(segment, p->segments) {
     const loop_stage *stage = (*segment)->stage;
     cpu_kernel *kernels = NEW(a, cpu_kernel, stage->kernels.count);
     for (int k = 0; k < stage->kernels.count; k++) {
-      kernels[k] = (cpu_kernel){((cpu_device *)base)->set, &(*segment)->sizes, stage->kernels.items[k]};
+      kernels[k] =
+          (cpu_kernel){((cpu_device *)base)->set, &(*segment)->sizes, stage->kernels.items[k]};
       compile_kernel(&kernels[k]);
     }
     (*segment)->code = kernels;
@@ -53,7 +56,8 @@ static void build(device *base, plan *p, device_code **code) {
 static status *run_kernel(cpu_queue *q, const cpu_kernel *k, const device_call *call) {
   cpu_launch launch = {q, k, call->sizes, call->addresses};
   int own = k->source->shape.count;
-  for (int d = 0; d < own + k->source->reduced.count; d++) launch.extents[d] = call->sizes[k->extent_slots[d]].i;
+  for (int d = 0; d < own + k->source->reduced.count; d++)
+    launch.extents[d] = call->sizes[k->extent_slots[d]].i;
   return cpu_points(&launch, 0, own) ? k->run(&launch) : NULL;
 }
 
@@ -65,7 +69,8 @@ typedef struct {
 static const void *plain_data(void *context, const ir_node *x) {
   const plain_call *call = context;
   EACH(store, call->kernel->stores)
-    if (store->value->kind == SYM_LOAD && loop_source(store->value)->node == x) return call->addresses[loop_source(store->value)->id];
+    if (store->value->kind == SYM_LOAD && loop_source(store->value)->node == x)
+      return call->addresses[loop_source(store->value)->id];
   return NULL;
 }
 
@@ -80,7 +85,8 @@ static status *launch(device_queue *queue, const plan_segment *segment, const de
   const cpu_kernel *kernels = segment->code;
   for (int k = 0; k < segment->stage->kernels.count; k++) {
     double start = call->seconds ? clock_seconds() : 0;
-    TRY(kernels ? run_kernel(queue, &kernels[k], call) : run_plain(queue, segment->stage->kernels.items[k], call));
+    TRY(kernels ? run_kernel(queue, &kernels[k], call)
+                : run_plain(queue, segment->stage->kernels.items[k], call));
     if (call->seconds) call->seconds[k] += clock_seconds() - start;
   }
   return NULL;
@@ -111,7 +117,8 @@ static status *allocate(device_queue *queue, size_t size, void **memory) {
   enum { HUGE_PAGE = 2 << 20 };
   // Huge pages make the first touch of a workspace, and walks across it, several times cheaper.
   size_t alignment = size >= HUGE_PAGE ? HUGE_PAGE : PLAN_ALIGNMENT;
-  if (posix_memalign(memory, alignment, size)) return status_new(STATUS_MEMORY, "out of memory: the run needs a block of %zu bytes", size);
+  if (posix_memalign(memory, alignment, size))
+    return status_new(STATUS_MEMORY, "out of memory: the run needs a block of %zu bytes", size);
   if (size >= HUGE_PAGE) madvise(*memory, size, MADV_HUGEPAGE);
   return NULL;
 }
@@ -139,19 +146,28 @@ static void destroy(device *base) {
 }
 
 static const device_functions functions = {
-    .build = build, .destroy = destroy, .open = open_queue, .close = close_queue, .allocate = allocate,
-    .free = free_memory, .copy = copy, .launch = launch, .finish = finish,
+    .build = build,
+    .destroy = destroy,
+    .open = open_queue,
+    .close = close_queue,
+    .allocate = allocate,
+    .free = free_memory,
+    .copy = copy,
+    .launch = launch,
+    .finish = finish,
 };
 
 static status *choose_set(const simd **set) {
   const char *cap = getenv("PLIANT_CPU");
   if (!cap || !*cap) cap = "avx512";
   bool wide = !strcmp(cap, "avx512"), narrow = wide || !strcmp(cap, "avx2");
-  if (!narrow && strcmp(cap, "plain") != 0) return status_new(STATUS_ARGUMENT, "PLIANT_CPU is %s, but must be avx512, avx2 or plain", cap);
+  if (!narrow && strcmp(cap, "plain") != 0)
+    return status_new(STATUS_ARGUMENT, "PLIANT_CPU is %s, but must be avx512, avx2 or plain", cap);
   *set = &simd_plain;
 #ifdef __x86_64__
   if (narrow && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) *set = &simd_avx2;
-  if (wide && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl"))
+  if (wide && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512vl"))
     *set = &simd_avx512;
 #endif
   return NULL;
@@ -159,11 +175,14 @@ static status *choose_set(const simd **set) {
 
 status *cpu_open(int threads, device **result) {
   if (threads < 0 || threads > MAX_THREADS)
-    return status_new(STATUS_ARGUMENT, "threads is %d, but must be from 1 to %d", threads, MAX_THREADS);
-  cpu_device d = {{&functions, .ordinal = -1, .lowering.narrow_type = DTYPE_F32, .head_multiple = 1, .largest_head = 1024}};
+    return status_new(STATUS_ARGUMENT, "threads is %d, but must be from 1 to %d", threads,
+                      MAX_THREADS);
+  cpu_device d = {{&functions, .ordinal = -1, .lowering.narrow_type = DTYPE_F32, .head_multiple = 1,
+                   .largest_head = 1024}};
   TRY(choose_set(&d.set));
   if (!threads) threads = pool_available_cpus();
-  snprintf(d.base.name, sizeof d.base.name, "cpu (%s, %d thread%s)", d.set->name, threads, threads > 1 ? "s" : "");
+  snprintf(d.base.name, sizeof d.base.name, "cpu (%s, %d thread%s)", d.set->name, threads,
+           threads > 1 ? "s" : "");
   TRY(pool_create(threads, &d.pool));
   cpu_device *opened = malloc(sizeof d);
   if (!opened) {

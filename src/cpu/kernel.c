@@ -4,16 +4,19 @@
 #include <stdlib.h>
 
 void cpu_compile_value(cpu_kernel *k, int row_axis, int column_axis) {
-  k->value = tile_compile(k->set, k->sizes, row_axis, column_axis, NULL, 0, OP_NONE, k->source->value);
+  k->value =
+      tile_compile(k->set, k->sizes, row_axis, column_axis, NULL, 0, OP_NONE, k->source->value);
 }
 
 void cpu_compile_stores(cpu_kernel *k) {
   const loop_kernel *source = k->source;
-  k->stores = tile_compile(k->set, k->sizes, source->shape.count - 2, source->shape.count - 1, source->stores.items,
-                           source->stores.count, OP_NONE, NULL);
+  k->stores = tile_compile(k->set, k->sizes, source->shape.count - 2, source->shape.count - 1,
+                           source->stores.items, source->stores.count, OP_NONE, NULL);
 }
 
-static size_t machines_size(const cpu_kernel *k) { return tile_workspace(k->stores) + (k->value ? tile_workspace(k->value) : 0); }
+static size_t machines_size(const cpu_kernel *k) {
+  return tile_workspace(k->stores) + (k->value ? tile_workspace(k->value) : 0);
+}
 
 status *cpu_reserve(cpu_launch *launch, int64_t shared, int64_t scratch) {
   cpu_queue *q = launch->queue;
@@ -25,7 +28,9 @@ status *cpu_reserve(cpu_launch *launch, int64_t shared, int64_t scratch) {
     free(q->memory);
     q->capacity = 0;
     q->memory = aligned_alloc(128, size + 128);
-    if (!q->memory) return status_new(STATUS_MEMORY, "out of memory: %s needs %zu bytes to work in", launch->kernel->source->node->origin, size);
+    if (!q->memory)
+      return status_new(STATUS_MEMORY, "out of memory: %s needs %zu bytes to work in",
+                        launch->kernel->source->node->origin, size);
     memset(q->memory, 0, size);
     q->capacity = size;
   }
@@ -42,7 +47,9 @@ cpu_worker *cpu_worker_of(const cpu_launch *launch, int thread) {
   char *memory = q->memory + launch->shared_size + launch->stride * (size_t)thread;
   *w = (cpu_worker){true, .scratch = memory + machines_size(k), .holding = -1};
   w->stores = tile_start(k->stores, memory, launch->sizes, launch->addresses, &q->failed_site);
-  if (k->value) w->value = tile_start(k->value, memory + tile_workspace(k->stores), launch->sizes, launch->addresses, &q->failed_site);
+  if (k->value)
+    w->value = tile_start(k->value, memory + tile_workspace(k->stores), launch->sizes,
+                          launch->addresses, &q->failed_site);
   return w;
 }
 
@@ -75,7 +82,8 @@ cpu_formula cpu_compile_formula(size_table *sizes, sym e) {
     sym part = f.table.steps.items[k].expression;
     f.size_slots[k] = sym_is_uniform(part) ? size_table_slot(sizes, part) : -1;
   }
-  if (f.table.steps.count > LONGEST_FORMULA) fail(STATUS_UNSUPPORTED, "an address of a matrix product is too involved");
+  if (f.table.steps.count > LONGEST_FORMULA)
+    fail(STATUS_UNSUPPORTED, "an address of a matrix product is too involved");
   return f;
 }
 

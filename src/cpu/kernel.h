@@ -77,7 +77,8 @@ cpu_formula cpu_compile_formula(size_table *sizes, sym e);
 int64_t cpu_evaluate(const cpu_formula *f, const scalar *sizes, const int64_t *position);
 
 // Copies `inner` rows of `columns` floats into a panel of `width`, with zeros beyond them.
-void cpu_pack(float *panel, int width, const float *from, int64_t inner, int64_t inner_stride, int64_t columns, int64_t column_stride);
+void cpu_pack(float *panel, int width, const float *from, int64_t inner, int64_t inner_stride,
+              int64_t columns, int64_t column_stride);
 
 // How much of a panel is used against all rows before the next part: it stays in the first cache.
 enum { PANEL_PART_BYTES = 32 << 10 };

@@ -17,11 +17,13 @@ static void run_units(void *argument, int64_t task, int thread) {
   int64_t position[MAX_AXES] = {0}, end = min64((task + 1) * job->grain, job->units);
   for (int64_t unit = task * job->grain, bands; unit < end; unit += bands) {
     int64_t band = unit / job->pieces % job->bands, column = unit % job->pieces * PIECE;
-    cpu_seek(launch, 0, launch->kernel->source->shape.count - 2, unit / job->pieces / job->bands, position);
+    cpu_seek(launch, 0, launch->kernel->source->shape.count - 2, unit / job->pieces / job->bands,
+             position);
     position[program->row_axis] = band * job->band;
     position[program->column_axis] = column;
     bands = job->pieces > 1 ? 1 : min64(end - unit, job->bands - band);
-    tile_run(&w->stores, position, min64(bands * job->band, job->rows - band * job->band), min64(PIECE, job->columns - column), NULL, 0);
+    tile_run(&w->stores, position, min64(bands * job->band, job->rows - band * job->band),
+             min64(PIECE, job->columns - column), NULL, 0);
   }
 }
 
@@ -35,7 +37,10 @@ static status *run(cpu_launch *launch) {
   job.pieces = ceil_div(job.columns, PIECE);
   job.units = cpu_points(launch, 0, k->shape.count - 2) * job.bands * job.pieces;
   // A scatter's updates may meet, and the last must win.
-  job.grain = k->kind == IR_SCATTER ? job.units : cpu_grain(launch, job.units, job.band * min64(round_up(job.columns, LANES), PIECE));
+  job.grain =
+      k->kind == IR_SCATTER
+          ? job.units
+          : cpu_grain(launch, job.units, job.band * min64(round_up(job.columns, LANES), PIECE));
   pool_run(launch->queue->pool, ceil_div(job.units, job.grain), run_units, &job);
   return NULL;
 }
@@ -44,8 +49,10 @@ void cpu_compile_map(cpu_kernel *k) {
   const loop_kernel *source = k->source;
   int last = source->shape.count - 1;
   // A last axis of a few elements, such as an image's colours, would leave most lanes idle.
-  bool sideways = source->kind == IR_MAP && source->shape.at[last]->hi <= 4 && source->shape.at[last - 1]->hi > LANES;
-  k->stores = tile_compile(k->set, k->sizes, last - !sideways, last - sideways, source->stores.items, source->stores.count,
+  bool sideways = source->kind == IR_MAP && source->shape.at[last]->hi <= 4 &&
+                  source->shape.at[last - 1]->hi > LANES;
+  k->stores = tile_compile(k->set, k->sizes, last - !sideways, last - sideways,
+                           source->stores.items, source->stores.count,
                            source->kind == IR_SCATTER ? source->node->op : OP_NONE, NULL);
   if (source->kind == IR_SCATTER) k->stores->transposes = false;
   k->run = run;

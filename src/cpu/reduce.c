@@ -13,24 +13,29 @@ typedef struct {
 } reduce_job;
 
 static void add_to(const reduce_job *job, scalar *total, const void *values, int64_t index) {
-  *total = scalar_apply(job->op, job->wide, job->wide, (scalar[]){*total, dtype_load(job->type, values, index)});
+  *total = scalar_apply(job->op, job->wide, job->wide,
+                        (scalar[]){*total, dtype_load(job->type, values, index)});
 }
 
 // Folds all rows of a block into its first.
-static void fold_rows(const reduce_job *job, char *block, int64_t rows, int64_t columns, int64_t pitch) {
-  lanes first = {block, 0, -1}, others = {block + pitch * (int64_t)dtype_size(job->type), pitch, -1};
+static void fold_rows(const reduce_job *job, char *block, int64_t rows, int64_t columns,
+                      int64_t pitch) {
+  lanes first = {block, 0, -1},
+        others = {block + pitch * (int64_t)dtype_size(job->type), pitch, -1};
   job->fold(first, (lanes[]){first, others}, rows - 1, columns);
 }
 
 // Terms lie along the columns, and results along the rows.
-static void fold_across(const reduce_job *job, cpu_worker *w, int64_t *position, int axis, int64_t count, scalar *totals) {
+static void fold_across(const reduce_job *job, cpu_worker *w, int64_t *position, int axis,
+                        int64_t count, scalar *totals) {
   int64_t length = job->launch->extents[axis], step = TERMS / count / LANES * LANES;
   for (position[axis] = 0; position[axis] < length; position[axis] += step) {
     int64_t terms = min64(step, length - position[axis]), pitch = round_up(terms, LANES);
     tile_run(&w->value, position, count, terms, w->scratch, pitch);
     for (int64_t r = 0; r < count; r++) {
       char *row = w->scratch + r * pitch * (int64_t)dtype_size(job->type);
-      for (int64_t c = terms; c < pitch; c++) dtype_store(job->type, row, c, scalar_identity(job->op));
+      for (int64_t c = terms; c < pitch; c++)
+        dtype_store(job->type, row, c, scalar_identity(job->op));
       fold_rows(job, row, pitch / LANES, LANES, LANES);
       for (int64_t c = 0; c < min64(terms, LANES); c++) add_to(job, &totals[r], row, c);
     }
@@ -38,7 +43,8 @@ static void fold_across(const reduce_job *job, cpu_worker *w, int64_t *position,
 }
 
 // Terms lie along the rows, and results along the columns.
-static void fold_down(const reduce_job *job, cpu_worker *w, int64_t *position, int axis, int64_t count, scalar *totals) {
+static void fold_down(const reduce_job *job, cpu_worker *w, int64_t *position, int axis,
+                      int64_t count, scalar *totals) {
   int64_t length = job->launch->extents[axis], pitch = round_up(count, LANES), step = TERMS / pitch;
   for (position[axis] = 0; position[axis] < length; position[axis] += step) {
     int64_t terms = min64(step, length - position[axis]);
@@ -55,7 +61,8 @@ static void run_units(void *argument, int64_t task, int thread) {
   cpu_worker *w = cpu_worker_of(launch, thread);
   int last = k->shape.count - 1, outer_terms = k->reduced.count - 1;
   int64_t position[MAX_AXES] = {0};
-  for (int64_t unit = task * job->grain; unit < min64((task + 1) * job->grain, job->units); unit++) {
+  for (int64_t unit = task * job->grain; unit < min64((task + 1) * job->grain, job->units);
+       unit++) {
     cpu_seek(launch, 0, last, unit / job->runs, position);
     position[last] = unit % job->runs * job->run;
     int64_t count = min64(job->run, launch->extents[last] - position[last]);
@@ -63,7 +70,8 @@ static void run_units(void *argument, int64_t task, int thread) {
     for (int64_t r = 0; r < count; r++) totals[r] = scalar_identity(job->op);
     for (int64_t point = 0; point < cpu_points(launch, last + 1, outer_terms); point++) {
       cpu_seek(launch, last + 1, outer_terms, point, position);
-      (k->reduces_inner ? fold_across : fold_down)(job, w, position, last + k->reduced.count, count, totals);
+      (k->reduces_inner ? fold_across : fold_down)(job, w, position, last + k->reduced.count, count,
+                                                   totals);
     }
     for (int64_t r = 0; r < count; r++) dtype_store(job->type, w->scratch, r, totals[r]);
     tile_run(&w->stores, position, 1, count, w->scratch, RESULTS);
@@ -74,13 +82,19 @@ static status *run(cpu_launch *launch) {
   const loop_kernel *k = launch->kernel->source;
   int last = k->shape.count - 1;
   dtype type = k->value->type;
-  reduce_job job = {launch, launch->kernel->set->operation(k->node->op, type, type), k->node->op, type,
-                    type == DTYPE_I64 ? type : DTYPE_F64, RESULTS};
+  reduce_job job = {launch,
+                    launch->kernel->set->operation(k->node->op, type, type),
+                    k->node->op,
+                    type,
+                    type == DTYPE_I64 ? type : DTYPE_F64,
+                    RESULTS};
   int64_t length = max64(launch->extents[last + k->reduced.count], 1);
   if (k->reduces_inner) job.run = min64(max64(TERMS / round_up(length, LANES), 1), RESULTS);
   job.runs = ceil_div(launch->extents[last], job.run);
   job.units = cpu_points(launch, 0, last) * job.runs;
-  job.grain = cpu_grain(launch, job.units, min64(job.run, launch->extents[last]) * cpu_points(launch, last + 1, k->reduced.count));
+  job.grain = cpu_grain(launch, job.units,
+                        min64(job.run, launch->extents[last]) *
+                            cpu_points(launch, last + 1, k->reduced.count));
   TRY(cpu_reserve(launch, 0, (int64_t)TERMS * 8));
   pool_run(launch->queue->pool, ceil_div(job.units, job.grain), run_units, &job);
   return NULL;

@@ -24,7 +24,8 @@ static void run_rows(void *argument, int64_t task, int thread) {
   int row_axis = k->shape.count - 2;
   dtype type = k->value->type;
   int64_t position[MAX_AXES] = {0};
-  for (int64_t at = task * job->grain, end = min64(at + job->grain, job->rows), rows; at < end; at += rows) {
+  for (int64_t at = task * job->grain, end = min64(at + job->grain, job->rows), rows; at < end;
+       at += rows) {
     cpu_seek(launch, 0, row_axis + 1, at, position);
     rows = min64(min64(end - at, job->batch), launch->extents[row_axis] - position[row_axis]);
     tile_run(&w->value, position, rows, job->length, w->scratch, job->pitch);

@@ -7,8 +7,8 @@
 // Vector code works on whole runs of this many elements, and may compute past the end of a row.
 enum { LANES = 16 };
 
-// Rows of I64, F32 or F64 values. The run at column c of row r starts at data[r * pitch + (c & mask)],
-// so a mask of 0 repeats one run along the row, and a pitch of 0 repeats one row.
+// Rows of I64, F32 or F64 values. The run at column c of row r starts at data[r * pitch + (c &
+// mask)], so a mask of 0 repeats one run along the row, and a pitch of 0 repeats one row.
 typedef struct {
   void *data;
   int64_t pitch, mask;

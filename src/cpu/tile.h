@@ -47,8 +47,8 @@ typedef struct {
   dtype type, from;
   scalar_op op;
   int target, args[3], count;
-  int number; // the axis, the site or the buffer
-  int slot;   // the piece of the workspace that holds its register
+  int number;  // the axis, the site or the buffer
+  int slot;    // the piece of the workspace that holds its register
   bool joined; // an operation and the store after it: the result may go straight to its buffer
   tile_address address;
   lanes_function *function;
@@ -69,7 +69,8 @@ typedef struct {
 
 // Compiles `stores`, and `emitted` if it is not NULL. `combine` merges a store with what is there.
 tile_program *tile_compile(const simd *set, size_table *sizes, int row_axis, int column_axis,
-                           const loop_store *stores, int store_count, scalar_op combine, sym emitted);
+                           const loop_store *stores, int store_count, scalar_op combine,
+                           sym emitted);
 
 // One thread's state for one program.
 typedef struct {
@@ -83,15 +84,17 @@ typedef struct {
 
 // How much memory, aligned to 64 bytes, a machine needs.
 size_t tile_workspace(const tile_program *program);
-tile_machine tile_start(const tile_program *program, void *workspace, const scalar *sizes, void *const *addresses,
-                        atomic_int *failed_site);
+tile_machine tile_start(const tile_program *program, void *workspace, const scalar *sizes,
+                        void *const *addresses, atomic_int *failed_site);
 
 // Runs the program on a block of any size that starts at `position`, which has an entry per axis.
 // `block` holds SYM_RESULT on the way in and the emitted value on the way out. Its rows are `pitch`
 // elements apart, and have room up to a multiple of LANES.
-void tile_run(tile_machine *m, const int64_t *position, int64_t rows, int64_t columns, void *block, int64_t pitch);
+void tile_run(tile_machine *m, const int64_t *position, int64_t rows, int64_t columns, void *block,
+              int64_t pitch);
 
 // Lists up to `room` of the cache lines that running on that block would load or store.
-int64_t tile_list_lines(tile_machine *m, const int64_t *position, int64_t rows, int64_t columns, const void **lines, int64_t room);
+int64_t tile_list_lines(tile_machine *m, const int64_t *position, int64_t rows, int64_t columns,
+                        const void **lines, int64_t room);
 
 #endif

@@ -15,11 +15,13 @@ static int register_of(compiler *c, sym e);
 
 static tile_form form_of(const compiler *c, sym e) {
   if (e->flags & SYM_HAS_RESULT) return VARIES_BY_BOTH;
-  return (tile_form)(sym_uses_axis(e, c->program->column_axis) | sym_uses_axis(e, c->program->row_axis) << 1);
+  return (tile_form)(sym_uses_axis(e, c->program->column_axis) |
+                     sym_uses_axis(e, c->program->row_axis) << 1);
 }
 
-static int add_step(compiler *c, tile_step step, int *counter) {
-  step.target = counter ? (*counter)++ : -1;
+static int add_step(compiler *c, tile_step step) {
+  if (step.kind < STEP_STORE)
+    step.target = step.kind < STEP_SPLAT ? c->program->scalars++ : c->program->registers++;
   PUSH(c->arena, c->program->steps, step);
   return step.target;
 }
@@ -28,13 +30,16 @@ static int scalar_of(compiler *c, sym e);
 
 static int compute_scalar(compiler *c, sym e) {
   if (sym_is_uniform(e)) {
-    PUSH(c->arena, c->program->sizes, (tile_size){c->program->scalars, size_table_slot(c->sizes, e)});
+    PUSH(c->arena, c->program->sizes,
+         (tile_size){c->program->scalars, size_table_slot(c->sizes, e)});
     return c->program->scalars++;
   }
   if (e->kind == SYM_SUM || e->kind == SYM_PRODUCT) return scalar_of(c, sym_as_operations(e));
-  tile_step step = {STEP_POSITION, .type = e->type, .op = e->op, .number = (int)e->value.i, .address = NO_ADDRESS};
-  if (e->kind == SYM_INDEX) return add_step(c, step, &c->program->scalars);
-  for (; step.count < e->count; step.count++) step.args[step.count] = scalar_of(c, e->args[step.count]);
+  tile_step step = {STEP_POSITION, .type = e->type, .op = e->op, .number = (int)e->value.i,
+                    .address = NO_ADDRESS};
+  if (e->kind == SYM_INDEX) return add_step(c, step);
+  for (; step.count < e->count; step.count++)
+    step.args[step.count] = scalar_of(c, e->args[step.count]);
   step.from = e->args[0]->type;
   step.kind = e->op == OP_IADD ? STEP_ADD : e->op == OP_IMUL ? STEP_MULTIPLY : STEP_SCALAR_APPLY;
   if (e->kind == SYM_CHECK) step.kind = STEP_SCALAR_CHECK;
@@ -43,7 +48,7 @@ static int compute_scalar(compiler *c, sym e) {
     step.from = loop_source(e)->type;
     step.number = loop_source(e)->id;
   }
-  return add_step(c, step, &c->program->scalars);
+  return add_step(c, step);
 }
 
 static int scalar_of(compiler *c, sym e) {
@@ -55,16 +60,18 @@ static int scalar_of(compiler *c, sym e) {
 // A register with the value of `e`, for an operation of the given form.
 static int operand(compiler *c, sym e, tile_form form) {
   tile_form own = form_of(c, e);
-  if (own != VARIES_NOT && !(own == VARIES_BY_ROW && form == VARIES_BY_BOTH)) return register_of(c, e);
+  if (own != VARIES_NOT && !(own == VARIES_BY_ROW && form == VARIES_BY_BOTH))
+    return register_of(c, e);
   int known = map_get_index(&c->widened, e);
   if (known >= 0) return known;
-  tile_step step = {own ? STEP_SPREAD : STEP_SPLAT, form, e->type, .count = own != VARIES_NOT, .address = NO_ADDRESS};
+  tile_step step = {own ? STEP_SPREAD : STEP_SPLAT, form, e->type, .count = own != VARIES_NOT,
+                    .address = NO_ADDRESS};
   step.args[0] = own ? register_of(c, e) : scalar_of(c, e);
   if (sym_is_uniform(e)) {
     known = step.target = c->program->registers++;
     PUSH(c->arena, c->program->splats, step);
   } else {
-    known = add_step(c, step, &c->program->registers);
+    known = add_step(c, step);
   }
   map_put_index(&c->widened, e, known);
   return known;
@@ -77,10 +84,11 @@ static bool split(const compiler *c, sym e, int axis, sym *stride, sym *rest) {
 // The address as strides, or false if it is not affine across the tile.
 static bool try_affine(compiler *c, sym e, tile_form form, tile_address *address) {
   sym across, down, rest;
-  if (!split(c, e, c->program->column_axis, &across, &rest) || !split(c, rest, c->program->row_axis, &down, &rest) ||
-      form_of(c, rest) != VARIES_NOT)
+  if (!split(c, e, c->program->column_axis, &across, &rest) ||
+      !split(c, rest, c->program->row_axis, &down, &rest) || form_of(c, rest) != VARIES_NOT)
     return false;
-  c->program->transposes |= form == VARIES_BY_BOTH && sym_is_int(down, 1) && sym_estimate(across, NULL) >= LANES;
+  c->program->transposes |=
+      form == VARIES_BY_BOTH && sym_is_int(down, 1) && sym_estimate(across, NULL) >= LANES;
   *address = NO_ADDRESS;
   address->base = scalar_of(c, e);
   address->row_stride = scalar_of(c, down);
@@ -92,7 +100,8 @@ static tile_address address_of(compiler *c, sym e, tile_form form) {
   tile_address address = NO_ADDRESS;
   sym across, rest;
   if (try_affine(c, e, form, &address)) return address;
-  if (form == VARIES_BY_BOTH && split(c, e, c->program->column_axis, &across, &rest) && form_of(c, rest) == VARIES_BY_ROW) {
+  if (form == VARIES_BY_BOTH && split(c, e, c->program->column_axis, &across, &rest) &&
+      form_of(c, rest) == VARIES_BY_ROW) {
     address.rows = register_of(c, rest);
     address.base = scalar_of(c, sym_sub(e, rest));
     address.column_stride = scalar_of(c, across);
@@ -103,7 +112,12 @@ static tile_address address_of(compiler *c, sym e, tile_form form) {
 }
 
 static int compute_register(compiler *c, sym e) {
-  tile_step step = {STEP_RAMP, form_of(c, e), e->type, .op = e->op, .number = (int)e->value.i, .address = NO_ADDRESS};
+  tile_step step = {STEP_RAMP,
+                    form_of(c, e),
+                    e->type,
+                    .op = e->op,
+                    .number = (int)e->value.i,
+                    .address = NO_ADDRESS};
   if (e->kind == SYM_RESULT) {
     step.kind = STEP_RESULT;
   } else if (e->kind == SYM_LOAD) {
@@ -114,12 +128,14 @@ static int compute_register(compiler *c, sym e) {
     if (e->count > 1) step.address.limit = scalar_of(c, e->args[1]);
   } else if (e->kind == SYM_APPLY || e->kind == SYM_CHECK) {
     step.kind = e->kind == SYM_APPLY ? STEP_APPLY : STEP_CHECK;
-    for (; step.count < e->count; step.count++) step.args[step.count] = operand(c, e->args[step.count], step.form);
-    if (e->kind == SYM_APPLY) step.function = c->set->operation(e->op, e->args[e->op == OP_SELECT]->type, e->type);
+    for (; step.count < e->count; step.count++)
+      step.args[step.count] = operand(c, e->args[step.count], step.form);
+    if (e->kind == SYM_APPLY)
+      step.function = c->set->operation(e->op, e->args[e->op == OP_SELECT]->type, e->type);
   } else if (!try_affine(c, e, step.form, &step.address)) {
     return register_of(c, sym_as_operations(e));
   }
-  return add_step(c, step, &c->program->registers);
+  return add_step(c, step);
 }
 
 static int register_of(compiler *c, sym e) {
@@ -140,7 +156,8 @@ static int registers_read(const tile_step *step, int *read) {
 // Registers share slots where their lives do not overlap, so that few cache lines are in use.
 static void assign_slots(compiler *c) {
   tile_program *p = c->program;
-  int *last_use = NEW(c->arena, int, p->registers), *holder = NEW(c->arena, int, p->registers), read[5];
+  int *last_use = NEW(c->arena, int, p->registers), *holder = NEW(c->arena, int, p->registers),
+      read[5];
   for (int at = 0; at < p->steps.count; at++)
     for (int k = registers_read(&p->steps.items[at], read) - 1; k >= 0; k--) last_use[read[k]] = at;
   for (int at = 0; at < p->steps.count; at++) {
@@ -153,24 +170,28 @@ static void assign_slots(compiler *c) {
 }
 
 tile_program *tile_compile(const simd *set, size_table *sizes, int row_axis, int column_axis,
-                           const loop_store *stores, int store_count, scalar_op combine, sym emitted) {
+                           const loop_store *stores, int store_count, scalar_op combine,
+                           sym emitted) {
   arena *a = sizes->slots.arena;
   compiler c = {set, a, sizes, NEW(a, tile_program, 1), {a}, {a}, {a}};
   c.program->row_axis = row_axis;
   c.program->column_axis = column_axis;
   for (const loop_store *store = stores; store_count--; store++) {
-    tile_step step = {STEP_STORE, VARIES_BY_BOTH, store->value->type, store->buffer->type, combine, .count = 1,
-                      .number = store->buffer->id};
+    tile_step step = {STEP_STORE, VARIES_BY_BOTH, store->value->type,         store->buffer->type,
+                      combine,    .count = 1,     .number = store->buffer->id};
     step.address = address_of(&c, store->address, VARIES_BY_BOTH);
     step.args[0] = operand(&c, store->value, VARIES_BY_BOTH);
-    tile_step *last = c.program->steps.count ? &c.program->steps.items[c.program->steps.count - 1] : NULL;
-    if (last && last->kind == STEP_APPLY && last->form == VARIES_BY_BOTH && last->target == step.args[0] && !combine)
+    tile_step *last =
+        c.program->steps.count ? &c.program->steps.items[c.program->steps.count - 1] : NULL;
+    if (last && last->kind == STEP_APPLY && last->form == VARIES_BY_BOTH &&
+        last->target == step.args[0] && !combine)
       last->joined = step.joined = true;
-    add_step(&c, step, NULL);
+    add_step(&c, step);
   }
   if (emitted && emitted->kind != SYM_RESULT)
-    add_step(&c, (tile_step){STEP_EMIT, VARIES_BY_BOTH, emitted->type, .args = {operand(&c, emitted, VARIES_BY_BOTH)},
-                             .count = 1, .address = NO_ADDRESS}, NULL);
+    add_step(&c, (tile_step){STEP_EMIT, VARIES_BY_BOTH, emitted->type,
+                             .args = {operand(&c, emitted, VARIES_BY_BOTH)}, .count = 1,
+                             .address = NO_ADDRESS});
   assign_slots(&c);
   return c.program;
 }

@@ -12,16 +12,21 @@ typedef struct {
   int64_t block_pitch, block_offset;
 } tile;
 
-static size_t aligned_size(size_t count, size_t size) { return (size_t)round_up((int64_t)(count * size), 64); }
+static size_t aligned_size(size_t count, size_t size) {
+  return (size_t)round_up((int64_t)(count * size), 64);
+}
 
 size_t tile_workspace(const tile_program *p) {
-  return aligned_size((size_t)p->scalars, sizeof(scalar)) + aligned_size((size_t)p->registers, sizeof(lanes)) +
-         (size_t)p->splats.count * SPLAT_BYTES + (size_t)p->slots * SLOT_BYTES;
+  return aligned_size((size_t)p->scalars, sizeof(scalar)) +
+         aligned_size((size_t)p->registers, sizeof(lanes)) + (size_t)p->splats.count * SPLAT_BYTES +
+         (size_t)p->slots * SLOT_BYTES;
 }
 
 static size_t width_of(dtype type) { return type == DTYPE_F32 ? 4 : 8; }
 
-static char *row_of(lanes x, dtype type, int64_t row) { return (char *)x.data + row * x.pitch * (int64_t)width_of(type); }
+static char *row_of(lanes x, dtype type, int64_t row) {
+  return (char *)x.data + row * x.pitch * (int64_t)width_of(type);
+}
 
 static lanes splat(void *data, dtype type, scalar value) {
   for (int lane = 0; lane < LANES; lane++) {
@@ -33,8 +38,8 @@ static lanes splat(void *data, dtype type, scalar value) {
   return (lanes){data, 0, 0};
 }
 
-tile_machine tile_start(const tile_program *p, void *workspace, const scalar *sizes, void *const *addresses,
-                        atomic_int *failed_site) {
+tile_machine tile_start(const tile_program *p, void *workspace, const scalar *sizes,
+                        void *const *addresses, atomic_int *failed_site) {
   tile_machine m = {p, addresses, failed_site, workspace};
   m.registers = (lanes *)((char *)workspace + aligned_size((size_t)p->scalars, sizeof(scalar)));
   m.splats = (char *)m.registers + aligned_size((size_t)p->registers, sizeof(lanes));
@@ -42,7 +47,8 @@ tile_machine tile_start(const tile_program *p, void *workspace, const scalar *si
   EACH(size, p->sizes) m.scalars[size->scalar] = sizes[size->slot];
   for (int k = 0; k < p->splats.count; k++) {
     const tile_step *step = &p->splats.items[k];
-    m.registers[step->target] = splat(m.splats + (size_t)k * SPLAT_BYTES, step->type, m.scalars[step->args[0]]);
+    m.registers[step->target] =
+        splat(m.splats + (size_t)k * SPLAT_BYTES, step->type, m.scalars[step->args[0]]);
   }
   return m;
 }
@@ -64,7 +70,9 @@ static scalar run_scalar_step(const tile *t, const tile_step *step) {
   case STEP_SCALAR_LOAD:
     if (step->count > 1 && (uint64_t)a.i >= (uint64_t)b.i) return (scalar){0};
     return dtype_load(step->from, m->addresses[step->number], a.i);
-  default: return scalar_apply(step->op, step->from, step->type, (scalar[]){a, b, m->scalars[step->args[2]]});
+  default:
+    return scalar_apply(step->op, step->from, step->type,
+                        (scalar[]){a, b, m->scalars[step->args[2]]});
   }
 }
 
@@ -88,8 +96,9 @@ static inline row_address address_row(const tile_machine *m, const tile_address 
     return (row_address){.each = (const int64_t *)row_of(each, DTYPE_I64, row), .mask = each.mask};
   }
   int64_t base = m->scalars[a->base].i;
-  return (row_address){a->rows >= 0 ? advance(base, 1, ((const int64_t *)m->registers[a->rows].data)[row])
-                                    : advance(base, row, m->scalars[a->row_stride].i),
+  return (row_address){a->rows >= 0
+                           ? advance(base, 1, ((const int64_t *)m->registers[a->rows].data)[row])
+                           : advance(base, row, m->scalars[a->row_stride].i),
                        m->scalars[a->column_stride].i};
 }
 
@@ -98,19 +107,21 @@ static inline int64_t address_at(row_address a, int64_t column) {
 }
 
 static bool is_run(row_address a, int64_t count, uint64_t limit) {
-  return !a.each && a.stride == 1 && (uint64_t)a.start < limit && (uint64_t)count <= limit - (uint64_t)a.start;
+  return !a.each && a.stride == 1 && (uint64_t)a.start < limit &&
+         (uint64_t)count <= limit - (uint64_t)a.start;
 }
 
-#define GATHER(NAME, T, Wide, widen) \
-  case DTYPE_##NAME: \
-    for (int64_t c = 0; c < count; c++) { \
-      int64_t at = address_at(a, c); \
+#define GATHER(NAME, T, Wide, widen)                                                    \
+  case DTYPE_##NAME:                                                                    \
+    for (int64_t c = 0; c < count; c++) {                                               \
+      int64_t at = address_at(a, c);                                                    \
       ((Wide *)out)[c] = (uint64_t)at < limit ? (Wide)widen(((const T *)data)[at]) : 0; \
-    } \
+    }                                                                                   \
     return;
 #define GATHER_INT(NAME, number, name, T, widen, narrow) GATHER(NAME, T, int64_t, widen)
 
-static void gather(dtype stored, const void *data, row_address a, uint64_t limit, int64_t count, void *out) {
+static void gather(dtype stored, const void *data, row_address a, uint64_t limit, int64_t count,
+                   void *out) {
   switch (stored) {
     GATHER(F32, float, float, )
     GATHER(F64, double, double, )
@@ -126,17 +137,21 @@ static uint64_t limit_of(const tile_machine *m, const tile_address *a) {
 }
 
 // Whole runs of the right type serve as a register where they lie, with no copy.
-static bool find_in_place(const tile_machine *m, const tile_step *step, int64_t rows, int64_t columns, lanes *found) {
+static bool find_in_place(const tile_machine *m, const tile_step *step, int64_t rows,
+                          int64_t columns, lanes *found) {
   const tile_address *a = &step->address;
   if (step->from != step->type || a->row_stride < 0 || columns % LANES) return false;
   row_address first = address_row(m, a, 0);
-  if (!is_run(first, columns, limit_of(m, a)) || !is_run(address_row(m, a, rows - 1), columns, limit_of(m, a))) return false;
+  if (!is_run(first, columns, limit_of(m, a)) ||
+      !is_run(address_row(m, a, rows - 1), columns, limit_of(m, a)))
+    return false;
   char *data = (char *)m->addresses[step->number] + first.start * (int64_t)width_of(step->type);
   *found = (lanes){data, m->scalars[a->row_stride].i, -1};
   return true;
 }
 
-static lanes load(const tile_machine *m, const tile_step *step, lanes out, int64_t rows, int64_t columns) {
+static lanes load(const tile_machine *m, const tile_step *step, lanes out, int64_t rows,
+                  int64_t columns) {
   const tile_address *a = &step->address;
   char *data = m->addresses[step->number];
   uint64_t limit = limit_of(m, a);
@@ -158,19 +173,21 @@ static lanes load(const tile_machine *m, const tile_step *step, lanes out, int64
 
 static void copy_row(char *to, lanes from, dtype type, int64_t row, int64_t columns) {
   int64_t width = (int64_t)width_of(type), piece = from.mask ? columns : LANES;
-  for (int64_t c = 0; c < columns; c += piece) memcpy(to + c * width, row_of(from, type, row), (size_t)(min64(piece, columns - c) * width));
+  for (int64_t c = 0; c < columns; c += piece)
+    memcpy(to + c * width, row_of(from, type, row), (size_t)(min64(piece, columns - c) * width));
 }
 
-#define SCATTER(NAME, T, Wide, narrow) \
-  case DTYPE_##NAME: \
-    for (int64_t c = 0; c < count; c++) { \
-      int64_t at = address_at(a, c); \
+#define SCATTER(NAME, T, Wide, narrow)                                                    \
+  case DTYPE_##NAME:                                                                      \
+    for (int64_t c = 0; c < count; c++) {                                                 \
+      int64_t at = address_at(a, c);                                                      \
       if (at >= 0) ((T *)data)[at] = narrow(((const Wide *)values)[lane_index(c, mask)]); \
-    } \
+    }                                                                                     \
     return;
 #define SCATTER_INT(NAME, number, name, T, widen, narrow) SCATTER(NAME, T, int64_t, narrow)
 
-static void scatter(dtype stored, void *data, row_address a, int64_t count, const void *values, int64_t mask) {
+static void scatter(dtype stored, void *data, row_address a, int64_t count, const void *values,
+                    int64_t mask) {
   switch (stored) {
     SCATTER(F32, float, float, )
     SCATTER(F64, double, double, )
@@ -181,11 +198,13 @@ static void scatter(dtype stored, void *data, row_address a, int64_t count, cons
   }
 }
 
-static void combine(const tile_step *step, void *data, row_address a, int64_t count, const void *values, int64_t mask) {
+static void combine(const tile_step *step, void *data, row_address a, int64_t count,
+                    const void *values, int64_t mask) {
   for (int64_t c = 0; c < count; c++) {
     int64_t at = address_at(a, c);
     if (at < 0) continue;
-    scalar both[] = {dtype_load(step->from, data, at), dtype_load(step->type, values, lane_index(c, mask))};
+    scalar both[] = {dtype_load(step->from, data, at),
+                     dtype_load(step->type, values, lane_index(c, mask))};
     dtype_store(step->from, data, at, scalar_apply(step->op, step->type, step->type, both));
   }
 }
@@ -221,23 +240,28 @@ static lanes spread(const tile_step *step, const void *by_row, void *data, int64
   return (lanes){data, LANES, 0};
 }
 
-static void run_indices(const tile_machine *m, const tile_step *step, lanes out, int64_t rows, int64_t columns) {
+static void run_indices(const tile_machine *m, const tile_step *step, lanes out, int64_t rows,
+                        int64_t columns) {
   for (int64_t r = 0; r < rows; r++) {
     int64_t *row = (int64_t *)row_of(out, DTYPE_I64, r);
     if (step->kind == STEP_RAMP) {
       row_address a = address_row(m, &step->address, r);
-      for (int64_t c = 0, value = a.start; c < out.pitch; c++, value = advance(value, 1, a.stride)) row[c] = value;
+      for (int64_t c = 0, value = a.start; c < out.pitch; c++, value = advance(value, 1, a.stride))
+        row[c] = value;
       continue;
     }
     lanes index = m->registers[step->args[0]];
-    const int64_t *given = (const int64_t *)row_of(index, DTYPE_I64, r), *size = m->registers[step->args[1]].data;
-    for (int64_t c = 0; c < out.pitch; c++) row[c] = c < columns ? check(m, step, given[lane_index(c, index.mask)], *size) : 0;
+    const int64_t *given = (const int64_t *)row_of(index, DTYPE_I64, r),
+                  *size = m->registers[step->args[1]].data;
+    for (int64_t c = 0; c < out.pitch; c++)
+      row[c] = c < columns ? check(m, step, given[lane_index(c, index.mask)], *size) : 0;
   }
 }
 
 static lanes run_vector_step(const tile *t, const tile_step *step) {
   const tile_machine *m = t->machine;
-  int64_t rows = step->form == VARIES_BY_BOTH ? t->rows : 1, columns = step->form == VARIES_BY_ROW ? t->rows : t->columns;
+  int64_t rows = step->form == VARIES_BY_BOTH ? t->rows : 1,
+          columns = step->form == VARIES_BY_ROW ? t->rows : t->columns;
   lanes out = {m->slots + (size_t)step->slot * SLOT_BYTES, round_up(columns, LANES), -1};
   switch (step->kind) {
   case STEP_SPLAT: return splat(out.data, step->type, m->scalars[step->args[0]]);
@@ -246,7 +270,10 @@ static lanes run_vector_step(const tile *t, const tile_step *step) {
   case STEP_LOAD: out = load(m, step, out, rows, columns); break;
   case STEP_APPLY:
     if (step->joined) find_in_place(m, step + 1, rows, columns, &out);
-    step->function(out, (lanes[]){m->registers[step->args[0]], m->registers[step->args[1]], m->registers[step->args[2]]}, rows, columns);
+    step->function(out,
+                   (lanes[]){m->registers[step->args[0]], m->registers[step->args[1]],
+                             m->registers[step->args[2]]},
+                   rows, columns);
     break;
   default: run_indices(m, step, out, rows, columns);
   }
@@ -265,17 +292,20 @@ static void run_tile(const tile *t) {
       store(t, step);
     else
       for (int64_t r = 0; r < t->rows; r++)
-        copy_row(row_of(block_of(t, step->type), step->type, r), m->registers[step->args[0]], step->type, r, t->columns);
+        copy_row(row_of(block_of(t, step->type), step->type, r), m->registers[step->args[0]],
+                 step->type, r, t->columns);
   }
 }
 
-void tile_run(tile_machine *m, const int64_t *position, int64_t rows, int64_t columns, void *block, int64_t pitch) {
+void tile_run(tile_machine *m, const int64_t *position, int64_t rows, int64_t columns, void *block,
+              int64_t pitch) {
   if (!rows || !columns || !m->program->steps.count) return;
   tile t = {m, .block = block, .block_pitch = pitch};
   memcpy(t.position, position, sizeof t.position);
   int row_axis = m->program->row_axis, column_axis = m->program->column_axis;
   int64_t widest = m->program->transposes && rows > 1 ? TILE_ELEMENTS / LANES : TILE_ELEMENTS;
-  int64_t width = round_up(ceil_div(columns, ceil_div(columns, widest)), LANES), height = TILE_ELEMENTS / width;
+  int64_t width = round_up(ceil_div(columns, ceil_div(columns, widest)), LANES),
+          height = TILE_ELEMENTS / width;
   for (int64_t r = 0; r < rows; r += height)
     for (int64_t c = 0; c < columns; c += width) {
       t.position[row_axis] = position[row_axis] + r;
@@ -287,7 +317,8 @@ void tile_run(tile_machine *m, const int64_t *position, int64_t rows, int64_t co
     }
 }
 
-int64_t tile_list_lines(tile_machine *m, const int64_t *position, int64_t rows, int64_t columns, const void **lines, int64_t room) {
+int64_t tile_list_lines(tile_machine *m, const int64_t *position, int64_t rows, int64_t columns,
+                        const void **lines, int64_t room) {
   tile t = {m};
   memcpy(t.position, position, sizeof t.position);
   int64_t count = 0;
@@ -295,7 +326,9 @@ int64_t tile_list_lines(tile_machine *m, const int64_t *position, int64_t rows, 
     if (step->kind < STEP_SPLAT) m->scalars[step->target] = run_scalar_step(&t, step);
     const tile_address *a = &step->address;
     bool moves_data = step->kind == STEP_LOAD || step->kind == STEP_STORE;
-    if (!moves_data || step->form != VARIES_BY_BOTH || a->row_stride < 0 || a->limit >= 0 || m->scalars[a->column_stride].i != 1) continue;
+    if (!moves_data || step->form != VARIES_BY_BOTH || a->row_stride < 0 || a->limit >= 0 ||
+        m->scalars[a->column_stride].i != 1)
+      continue;
     int64_t width = (int64_t)dtype_size(step->from), pitch = m->scalars[a->row_stride].i * width;
     const char *first = (const char *)m->addresses[step->number] + m->scalars[a->base].i * width;
     for (int64_t at = 0; at < columns * width && count + rows <= room; at += 64, count += rows)

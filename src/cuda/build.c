@@ -22,12 +22,15 @@ typedef struct {
 static int64_t packed_column(const loop_kernel *k) { return ir_static_size(&k->reduced); }
 
 static int64_t packed_bytes(const loop_kernel *k) {
-  int64_t size = packed_column(k) * k->shape.at[k->shape.count - 1]->value.i * (int64_t)dtype_size(k->a.buffer->type);
+  int64_t size = packed_column(k) * k->shape.at[k->shape.count - 1]->value.i *
+                 (int64_t)dtype_size(k->a.buffer->type);
   for (int axis = 0; axis < k->batch_axes; axis++) size *= k->shape.at[axis]->value.i;
   return size;
 }
 
-static int64_t constant_bytes(const loop_buffer *b) { return b->length->value.i * (int64_t)dtype_size(b->type); }
+static int64_t constant_bytes(const loop_buffer *b) {
+  return b->length->value.i * (int64_t)dtype_size(b->type);
+}
 
 static void allocate_constants(gpu_code *code) {
   int64_t total = PLAN_ALIGNMENT;
@@ -52,10 +55,14 @@ static const void *upload_weights(gpu_code *code, const loop_kernel *k) {
   void *packed = arena_alloc(&code->staging, (size_t)packed_bytes(k), 1);
   float *column = NEW(&code->staging, float, length);
   for (int64_t at = 0; at < w.batches * w.columns; at++) {
-    loop_read_column(&w, at / w.columns, at % w.columns, type == DTYPE_F32 ? (float *)packed + at * length : column, 1, length / w.taps);
+    loop_read_column(&w, at / w.columns, at % w.columns,
+                     type == DTYPE_F32 ? (float *)packed + at * length : column, 1,
+                     length / w.taps);
     uint16_t *narrow = (uint16_t *)packed + at * length;
-    for (int64_t i = 0; type == DTYPE_F16 && i < length; i++) narrow[i] = half_from_float(saturate(column[i], HALF_LARGEST));
-    for (int64_t i = 0; type == DTYPE_BF16 && i < length; i++) narrow[i] = bfloat_from_float(saturate(column[i], BFLOAT_LARGEST));
+    for (int64_t i = 0; type == DTYPE_F16 && i < length; i++)
+      narrow[i] = half_from_float(saturate(column[i], HALF_LARGEST));
+    for (int64_t i = 0; type == DTYPE_BF16 && i < length; i++)
+      narrow[i] = bfloat_from_float(saturate(column[i], BFLOAT_LARGEST));
   }
   const void *address = upload(code, packed, packed_bytes(k));
   arena_free(&code->staging);
@@ -73,7 +80,8 @@ static const gpu_function *function_for(gpu_code *code, const generated_kernel *
 }
 
 static int position_in_table(arena *a, gpu_segment *segment, map *positions, table_entry entry) {
-  int64_t *key = arena_copy(a, (int64_t[]){entry.kind, entry.number, segment->table.count}, 3, sizeof(int64_t));
+  int64_t *key = arena_copy(a, (int64_t[]){entry.kind, entry.number, segment->table.count}, 3,
+                            sizeof(int64_t));
   const int64_t *known = map_get_bytes(positions, key, 2 * sizeof *key);
   if (known) return (int)known[2];
   map_put_bytes(positions, key, 2 * sizeof *key, key);
@@ -88,11 +96,14 @@ static void generate_segment(gpu_code *code, plan_segment *s) {
   map positions = {.arena = a};
   for (int at = 0; at < s->stage->kernels.count; at++) {
     const loop_kernel *k = s->stage->kernels.items[at];
-    generated_kernel generated = generate_kernel(&code->gpu->target, &s->sizes, k, k->weights ? upload_weights(code, k) : NULL);
+    generated_kernel generated = generate_kernel(&code->gpu->target, &s->sizes, k,
+                                                 k->weights ? upload_weights(code, k) : NULL);
     gpu_launch *launch = &segment->launches[at];
     launch->function = function_for(code, &generated);
-    if (generated.entries.count > MOST_ENTRIES) fail(STATUS_UNSUPPORTED, "%s uses too many tensors for one kernel", k->node->origin);
-    EACH(entry, generated.entries) PUSH(a, launch->entries, position_in_table(a, segment, &positions, *entry));
+    if (generated.entries.count > MOST_ENTRIES)
+      fail(STATUS_UNSUPPORTED, "%s uses too many tensors for one kernel", k->node->origin);
+    EACH(entry, generated.entries)
+      PUSH(a, launch->entries, position_in_table(a, segment, &positions, *entry));
   }
   s->code = segment;
 }
@@ -113,8 +124,10 @@ static void load_function(const gpu *g, gpu_function *f) {
   fail_on(CU(&g->cu, ModuleLoadData, &f->module, f->binary));
   fail_on(CU(&g->cu, ModuleGetFunction, &f->function, f->module, "kernel"));
   fail_on(CU(&g->cu, FuncSetAttribute, f->function, CU_DYNAMIC_SHARED_BYTES, k->shared_bytes));
-  fail_on(CU(&g->cu, OccupancyMaxActiveBlocksPerMultiprocessor, &resident, f->function, k->threads, (size_t)k->shared_bytes));
-  f->blocks = (unsigned)min64(min64(max64(resident, 1), MOST_BLOCKS_EACH) * g->target.multiprocessors, k->most_blocks);
+  fail_on(CU(&g->cu, OccupancyMaxActiveBlocksPerMultiprocessor, &resident, f->function, k->threads,
+             (size_t)k->shared_bytes));
+  f->blocks = (unsigned)min64(
+      min64(max64(resident, 1), MOST_BLOCKS_EACH) * g->target.multiprocessors, k->most_blocks);
 }
 
 static void build_in_context(void *argument) {

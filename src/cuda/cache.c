@@ -18,10 +18,13 @@ typedef struct {
 
 // The cache holds code, so it is used only if no one else can write to it.
 static bool find_folder(char *folder) {
-  const char *own = getenv("PLIANT_CACHE_DIR"), *xdg = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
+  const char *own = getenv("PLIANT_CACHE_DIR"), *xdg = getenv("XDG_CACHE_HOME"),
+             *home = getenv("HOME");
   if (own ? !*own : !(xdg && *xdg) && !home) return false;
   int length = own ? snprintf(folder, PATH_MAX, "%s/kernels", own)
-                   : snprintf(folder, PATH_MAX, xdg && *xdg ? "%s/pliant/kernels" : "%s/.cache/pliant/kernels", xdg && *xdg ? xdg : home);
+                   : snprintf(folder, PATH_MAX,
+                              xdg && *xdg ? "%s/pliant/kernels" : "%s/.cache/pliant/kernels",
+                              xdg && *xdg ? xdg : home);
   if (length >= PATH_MAX - 16) return false;
   for (char *slash = folder; (slash = strchr(slash + 1, '/'));) {
     *slash = 0;
@@ -37,14 +40,17 @@ static void name_file(char *path, size_t folder_length, uint64_t key, uint64_t w
   snprintf(path + folder_length, 16, "/%04x", (unsigned)(hash_mix(key, way) % FILES));
 }
 
-static uint64_t key_of(uint64_t identity, const char *source) { return hash_mix(identity, hash_bytes(source, strlen(source))); }
+static uint64_t key_of(uint64_t identity, const char *source) {
+  return hash_mix(identity, hash_bytes(source, strlen(source)));
+}
 
 static void *read_entry(bytes file, uint64_t identity, const char *source) {
   entry_header h;
   size_t length = strlen(source), start = sizeof h + length;
   if (file.size <= start) return NULL;
   memcpy(&h, file.data, sizeof h);
-  if (h.identity != identity || h.source_size != length || memcmp(file.data + sizeof h, source, length) != 0 ||
+  if (h.identity != identity || h.source_size != length ||
+      memcmp(file.data + sizeof h, source, length) != 0 ||
       h.checksum != hash_bytes(file.data + start, file.size - start))
     return NULL;
   void *binary = malloc(file.size - start);
@@ -77,6 +83,7 @@ void cache_put(uint64_t identity, const char *source, bytes binary) {
     if (access(path, F_OK)) break;
   }
   entry_header h = {identity, strlen(source), hash_bytes(binary.data, binary.size)};
-  bytes pieces[] = {{(const uint8_t *)&h, sizeof h}, {(const uint8_t *)source, h.source_size}, binary};
+  bytes pieces[] = {
+      {(const uint8_t *)&h, sizeof h}, {(const uint8_t *)source, h.source_size}, binary};
   status_free(file_replace(path, pieces, COUNT_OF(pieces), 0600));
 }

@@ -9,29 +9,38 @@
 
 // Products are fused only where a kernel says so. Otherwise a coordinate could round differently
 // here than on the CPU.
-static const char *const OPTIONS[] = {"--std=c++17", "--device-as-default-execution-space", "--fmad=false"};
+static const char *const OPTIONS[] = {"--std=c++17", "--device-as-default-execution-space",
+                                      "--fmad=false"};
 
 static bool find_functions(compiler *c, void *library) {
 #define FIND(name) (*(void **)&c->name = dlsym(library, "nvrtc" #name))
-  return FIND(CreateProgram) && FIND(CompileProgram) && FIND(GetProgramLogSize) && FIND(GetProgramLog) && FIND(GetCUBINSize) &&
-         FIND(GetCUBIN) && FIND(DestroyProgram) && FIND(Version) && FIND(GetNumSupportedArchs) && FIND(GetSupportedArchs);
+  return FIND(CreateProgram) && FIND(CompileProgram) && FIND(GetProgramLogSize) &&
+         FIND(GetProgramLog) && FIND(GetCUBINSize) && FIND(GetCUBIN) && FIND(DestroyProgram) &&
+         FIND(Version) && FIND(GetNumSupportedArchs) && FIND(GetSupportedArchs);
 }
 
 // Machine code runs on later GPUs of the same major version.
 static int best_architecture(const compiler *c, int capability) {
   int count = 0, supported[64], best = 0;
-  if (c->GetNumSupportedArchs(&count) || count > COUNT_OF(supported) || c->GetSupportedArchs(supported)) return 0;
+  if (c->GetNumSupportedArchs(&count) || count > COUNT_OF(supported) ||
+      c->GetSupportedArchs(supported))
+    return 0;
   for (int k = 0; k < count; k++)
-    if (supported[k] / 10 == capability / 10 && supported[k] <= capability) best = (int)max64(best, supported[k]);
+    if (supported[k] / 10 == capability / 10 && supported[k] <= capability)
+      best = (int)max64(best, supported[k]);
   return best;
 }
 
 static uint64_t identify(const compiler *c) {
   int major = 0, minor = 0;
   c->Version(&major, &minor);
-  uint64_t identity = hash_mix(hash_mix((uint64_t)major, (uint64_t)minor << 8), (uint64_t)c->architecture);
-  for (int k = 0; k < kernel_header_count; k++) identity = hash_mix(identity, hash_bytes(kernel_header_texts[k], strlen(kernel_header_texts[k])));
-  for (int k = 0; k < COUNT_OF(OPTIONS); k++) identity = hash_mix(identity, hash_bytes(OPTIONS[k], strlen(OPTIONS[k])));
+  uint64_t identity =
+      hash_mix(hash_mix((uint64_t)major, (uint64_t)minor << 8), (uint64_t)c->architecture);
+  for (int k = 0; k < kernel_header_count; k++)
+    identity =
+        hash_mix(identity, hash_bytes(kernel_header_texts[k], strlen(kernel_header_texts[k])));
+  for (int k = 0; k < COUNT_OF(OPTIONS); k++)
+    identity = hash_mix(identity, hash_bytes(OPTIONS[k], strlen(OPTIONS[k])));
   return identity;
 }
 
@@ -50,16 +59,19 @@ status *compiler_load(compiler *c, int driver_version, int capability) {
       c->identity = identify(c);
       return NULL;
     }
-  return status_new(STATUS_DEVICE, "no NVRTC was found for this GPU (sm_%d) and driver (CUDA %d); install the CUDA toolkit, "
-                    "or the package nvidia-cuda-nvrtc-cu%d and put its lib folder on LD_LIBRARY_PATH",
-                    capability, driver_version / 1000, (int)min64(newest, 12));
+  return status_new(
+      STATUS_DEVICE,
+      "no NVRTC was found for this GPU (sm_%d) and driver (CUDA %d); install the CUDA toolkit, "
+      "or the package nvidia-cuda-nvrtc-cu%d and put its lib folder on LD_LIBRARY_PATH",
+      capability, driver_version / 1000, (int)min64(newest, 12));
 }
 
 static status *compile_error(const compiler *c, void *program) {
   size_t size = 0;
   char *log = c->GetProgramLogSize(program, &size) ? NULL : calloc(size + 1, 1);
   if (log) c->GetProgramLog(program, log);
-  status *failure = status_new(STATUS_DEVICE, "NVRTC could not compile a kernel:\n%.2000s", log ? log : "");
+  status *failure =
+      status_new(STATUS_DEVICE, "NVRTC could not compile a kernel:\n%.2000s", log ? log : "");
   free(log);
   return failure;
 }
@@ -70,7 +82,8 @@ static status *compile(const compiler *c, void *program, const char *source, voi
   const char *options[COUNT_OF(OPTIONS) + 1] = {architecture};
   memcpy(options + 1, OPTIONS, sizeof OPTIONS);
   size_t size;
-  if (c->CompileProgram(program, COUNT_OF(options), options) || c->GetCUBINSize(program, &size)) return compile_error(c, program);
+  if (c->CompileProgram(program, COUNT_OF(options), options) || c->GetCUBINSize(program, &size))
+    return compile_error(c, program);
   *binary = malloc(size);
   if (!*binary) return status_out_of_memory();
   if (c->GetCUBIN(program, *binary)) return compile_error(c, program);
@@ -82,7 +95,8 @@ status *compiler_run(const compiler *c, const char *source, void **binary) {
   *binary = cache_get(c->identity, source);
   if (*binary) return NULL;
   void *program;
-  if (c->CreateProgram(&program, source, "kernel.cu", kernel_header_count, kernel_header_texts, kernel_header_names))
+  if (c->CreateProgram(&program, source, "kernel.cu", kernel_header_count, kernel_header_texts,
+                       kernel_header_names))
     return status_new(STATUS_DEVICE, "NVRTC could not start to compile a kernel");
   status *failure = compile(c, program, source, binary);
   c->DestroyProgram(&program);

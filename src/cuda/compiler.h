@@ -5,7 +5,8 @@
 #include "base/arena.h"
 
 typedef struct {
-  int (*CreateProgram)(void **, const char *, const char *, int, const char *const *, const char *const *);
+  int (*CreateProgram)(void **, const char *, const char *, int, const char *const *,
+                       const char *const *);
   int (*CompileProgram)(void *, int, const char *const *);
   int (*GetProgramLogSize)(void *, size_t *);
   int (*GetProgramLog)(void *, char *);
@@ -15,7 +16,7 @@ typedef struct {
   int (*Version)(int *, int *);
   int (*GetNumSupportedArchs)(int *);
   int (*GetSupportedArchs)(int *);
-  int architecture; // such as 90
+  int architecture;  // such as 90
   uint64_t identity; // of all that decides the output, but for the source
 } compiler;
 

@@ -17,7 +17,8 @@ void gpu_leave(const gpu *g) {
 status *gpu_allocate(const gpu *g, size_t size, void **memory) {
   int result = g->cu.MemAlloc(memory, size);
   if (result) *memory = NULL;
-  if (result == CU_OUT_OF_MEMORY) return status_new(STATUS_MEMORY, "out of GPU memory: a block of %zu bytes is needed", size);
+  if (result == CU_OUT_OF_MEMORY)
+    return status_new(STATUS_MEMORY, "out of GPU memory: a block of %zu bytes is needed", size);
   return driver_check(&g->cu, result, "cuMemAlloc");
 }
 
@@ -72,7 +73,9 @@ static status *enter(device_queue *queue, bool after_others) {
 
 static void leave(device_queue *queue) { gpu_leave(((gpu_queue *)queue)->gpu); }
 
-static status *allocate(device_queue *queue, size_t size, void **memory) { return gpu_allocate(((gpu_queue *)queue)->gpu, size, memory); }
+static status *allocate(device_queue *queue, size_t size, void **memory) {
+  return gpu_allocate(((gpu_queue *)queue)->gpu, size, memory);
+}
 
 static void free_memory(device_queue *queue, void *memory) {
   const gpu_queue *q = queue;
@@ -101,9 +104,19 @@ static status *finish(device_queue *queue, int *failed_site) {
 static void destroy(device *base) { free(base); }
 
 static const device_functions functions = {
-    .build = gpu_build, .release = gpu_release, .destroy = destroy, .open = open_queue, .close = close_queue,
-    .enter = enter, .leave = leave, .allocate = allocate, .free = free_memory, .copy = copy,
-    .launch = gpu_launch_segment, .forget = gpu_forget, .finish = finish,
+    .build = gpu_build,
+    .release = gpu_release,
+    .destroy = destroy,
+    .open = open_queue,
+    .close = close_queue,
+    .enter = enter,
+    .leave = leave,
+    .allocate = allocate,
+    .free = free_memory,
+    .copy = copy,
+    .launch = gpu_launch_segment,
+    .forget = gpu_forget,
+    .finish = finish,
 };
 
 // PLIANT_CUDA makes kernels use only the instructions of an older GPU.
@@ -111,7 +124,8 @@ static status *choose_level(int architecture, int *level) {
   const char *cap = getenv("PLIANT_CUDA");
   *level = architecture;
   if (!cap || !*cap) return NULL;
-  if (strcmp(cap, "mma") != 0 && strcmp(cap, "plain") != 0) return status_new(STATUS_ARGUMENT, "PLIANT_CUDA is %s, but must be mma or plain", cap);
+  if (strcmp(cap, "mma") != 0 && strcmp(cap, "plain") != 0)
+    return status_new(STATUS_ARGUMENT, "PLIANT_CUDA is %s, but must be mma or plain", cap);
   *level = (int)min64(architecture, *cap == 'm' ? 80 : OLDEST_CAPABILITY);
   return NULL;
 }
@@ -122,7 +136,9 @@ static status *start(gpu *g, int ordinal) {
   char name[64];
   TRY(driver_load(&g->cu));
   TRY(CU(cu, DeviceGetCount, &count));
-  if (ordinal >= count) return status_new(STATUS_DEVICE, "there is no cuda:%d: this machine has %d GPU%s", ordinal, count, count == 1 ? "" : "s");
+  if (ordinal >= count)
+    return status_new(STATUS_DEVICE, "there is no cuda:%d: this machine has %d GPU%s", ordinal,
+                      count, count == 1 ? "" : "s");
   TRY(CU(cu, DeviceGet, &g->handle, ordinal));
   TRY(CU(cu, DeviceGetName, name, sizeof name, g->handle));
   TRY(CU(cu, DeviceGetAttribute, &major, CU_CAPABILITY_MAJOR, g->handle));
@@ -130,7 +146,9 @@ static status *start(gpu *g, int ordinal) {
   TRY(CU(cu, DeviceGetAttribute, &g->target.multiprocessors, CU_MULTIPROCESSORS, g->handle));
   TRY(CU(cu, DeviceGetAttribute, &g->target.shared_bytes, CU_MOST_SHARED_BYTES, g->handle));
   if (10 * major + minor < OLDEST_CAPABILITY)
-    return status_new(STATUS_DEVICE, "%s has compute capability %d.%d, and pliant needs 7.0 or later", name, major, minor);
+    return status_new(STATUS_DEVICE,
+                      "%s has compute capability %d.%d, and pliant needs 7.0 or later", name, major,
+                      minor);
   TRY(compiler_load(&g->compiler, cu->version, 10 * major + minor));
   TRY(choose_level(g->compiler.architecture, &g->target.level));
   snprintf(g->base.name, sizeof g->base.name, "cuda:%d (%s)", ordinal, name);
@@ -142,7 +160,9 @@ status *cuda_open(int ordinal, precision p, device **result) {
   gpu *g = calloc(1, sizeof *g);
   if (!g) return status_out_of_memory();
   dtype narrow = p == PRECISION_FP16 ? DTYPE_F16 : p == PRECISION_BF16 ? DTYPE_BF16 : DTYPE_F32;
-  g->base = (device){&functions, .ordinal = ordinal, .lowering = {.narrow_type = narrow, .operand_bytes = OPERAND_BYTES}, .head_multiple = 8};
+  g->base = (device){&functions, .ordinal = ordinal,
+                     .lowering = {.narrow_type = narrow, .operand_bytes = OPERAND_BYTES},
+                     .head_multiple = 8};
   g->target.precision = p;
   status *failure = start(g, ordinal);
   if (failure) destroy(&g->base);

@@ -6,8 +6,9 @@ status *driver_check(const driver *cu, int result, const char *function) {
   if (!result) return NULL;
   const char *reason = NULL;
   cu->GetErrorString(result, &reason);
-  return status_new(result == CU_OUT_OF_MEMORY ? STATUS_MEMORY : STATUS_DEVICE, "%s failed: %s (CUDA error %d)", function,
-                    reason ? reason : "unknown error", result);
+  return status_new(result == CU_OUT_OF_MEMORY ? STATUS_MEMORY : STATUS_DEVICE,
+                    "%s failed: %s (CUDA error %d)", function, reason ? reason : "unknown error",
+                    result);
 }
 
 status *driver_load(driver *cu) {
@@ -20,7 +21,10 @@ status *driver_load(driver *cu) {
   OPTIONAL_DRIVER_FUNCTIONS(FIND)
   DRIVER_FUNCTIONS(NEED)
   dlclose(library);
-  if (missing) return status_new(STATUS_DEVICE, "the NVIDIA driver is too old: it lacks %s; version 450 or later is needed", missing);
+  if (missing)
+    return status_new(STATUS_DEVICE,
+                      "the NVIDIA driver is too old: it lacks %s; version 450 or later is needed",
+                      missing);
   TRY(CU(cu, Init, 0));
   return CU(cu, DriverGetVersion, &cu->version);
 }

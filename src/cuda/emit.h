@@ -40,8 +40,10 @@ void emit_size(emitter *e, const char *name, sym value);
 // `void name(i, Bound *out)`, which gives several values.
 void emit_list(emitter *e, const char *name, const sym *values, int count);
 
-// `name_count()` and `seek_name(point, i)` for `count` axes from `first`, the last in steps of `step`.
-void emit_seek(emitter *e, const char *name, const sym *extents, int first, int count, int64_t step);
+// `name_count()` and `seek_name(point, i)` for `count` axes from `first`, the last in steps of
+// `step`.
+void emit_seek(emitter *e, const char *name, const sym *extents, int first, int count,
+               int64_t step);
 
 // `value(i, result, out)` and `store(i, result)`, for `lanes` elements along `axis`.
 void emit_value(emitter *e, sym value, int axis, int lanes);

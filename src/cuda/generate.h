@@ -22,6 +22,7 @@ typedef struct {
 enum { OPERAND_BYTES = 16 };
 
 // `weights` is where the device keeps a constant B, as (batch, column, tap, padded inner).
-generated_kernel generate_kernel(const gpu_target *target, size_table *sizes, const loop_kernel *k, const void *weights);
+generated_kernel generate_kernel(const gpu_target *target, size_table *sizes, const loop_kernel *k,
+                                 const void *weights);
 
 #endif

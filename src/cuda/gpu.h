@@ -53,7 +53,8 @@ void gpu_build(device *base, plan *p, device_code **code);
 void gpu_release(device *base, device_code *code);
 
 // launch.c
-status *gpu_launch_segment(device_queue *queue, const plan_segment *segment, const device_call *call);
+status *gpu_launch_segment(device_queue *queue, const plan_segment *segment,
+                           const device_call *call);
 void gpu_forget(device_queue *queue, void *state);
 
 #endif

@@ -35,33 +35,42 @@ static int64_t value_of(const gpu_queue *q, table_entry entry, const device_call
 }
 
 // The driver takes its own copy of pageable memory, so the values may change again at once.
-static status *upload_table(const gpu_queue *q, const gpu_segment *segment, segment_state *state, const device_call *call) {
+static status *upload_table(const gpu_queue *q, const gpu_segment *segment, segment_state *state,
+                            const device_call *call) {
   for (int k = 0; k < segment->table.count; k++) {
     int64_t value = value_of(q, segment->table.items[k], call);
     state->uploaded &= value == state->values[k];
     state->values[k] = value;
   }
   if (state->uploaded) return NULL;
-  TRY(CU(&q->gpu->cu, MemcpyHtoDAsync, state->table, state->values, (size_t)segment->table.count * sizeof(int64_t), q->stream));
+  TRY(CU(&q->gpu->cu, MemcpyHtoDAsync, state->table, state->values,
+         (size_t)segment->table.count * sizeof(int64_t), q->stream));
   state->uploaded = true;
   return NULL;
 }
 
-static cu_kernel_node describe(const gpu_launch *launch, const segment_state *state, void **arguments) {
+static cu_kernel_node describe(const gpu_launch *launch, const segment_state *state,
+                               void **arguments) {
   kernel_arguments *a = *arguments;
   a->table = state->table;
   memcpy(a->entries, launch->entries.items, (size_t)launch->entries.count * sizeof(int));
   const gpu_function *f = launch->function;
-  return (cu_kernel_node){f->function, {f->blocks, 1, 1}, {(unsigned)f->generated.threads, 1, 1}, (unsigned)f->generated.shared_bytes, arguments};
+  return (cu_kernel_node){f->function,
+                          {f->blocks, 1, 1},
+                          {(unsigned)f->generated.threads, 1, 1},
+                          (unsigned)f->generated.shared_bytes,
+                          arguments};
 }
 
-static status *add_kernels(const gpu *g, cu_handle graph, const plan_segment *s, const segment_state *state) {
+static status *add_kernels(const gpu *g, cu_handle graph, const plan_segment *s,
+                           const segment_state *state) {
   // With dependent launch, a kernel starts while the one before it runs, and waits inside.
   bool early = g->target.level >= 90 && g->cu.GraphAddDependencies;
   kernel_arguments arguments = {0};
   cu_handle previous = NULL, node;
   for (int k = 0; k < s->stage->kernels.count; k++, previous = node) {
-    cu_kernel_node parameters = describe(&((const gpu_segment *)s->code)->launches[k], state, (void *[]){&arguments});
+    cu_kernel_node parameters =
+        describe(&((const gpu_segment *)s->code)->launches[k], state, (void *[]){&arguments});
     size_t waits = previous && !early;
     TRY(CU(&g->cu, GraphAddKernelNode, &node, graph, waits ? &previous : NULL, waits, &parameters));
     cu_edge edge = {.from_port = CU_PROGRAMMATIC, .type = CU_PROGRAMMATIC};
@@ -79,14 +88,17 @@ static status *make_graph(const gpu *g, const plan_segment *s, segment_state *st
   return failure;
 }
 
-static status *time_each_kernel(const gpu_queue *q, const plan_segment *s, const segment_state *state, double *seconds) {
+static status *time_each_kernel(const gpu_queue *q, const plan_segment *s,
+                                const segment_state *state, double *seconds) {
   const driver *cu = &q->gpu->cu;
   kernel_arguments arguments = {0};
   for (int k = 0; k < s->stage->kernels.count; k++) {
-    cu_kernel_node n = describe(&((const gpu_segment *)s->code)->launches[k], state, (void *[]){&arguments});
+    cu_kernel_node n =
+        describe(&((const gpu_segment *)s->code)->launches[k], state, (void *[]){&arguments});
     float milliseconds;
     TRY(CU(cu, EventRecord, q->events[0], q->stream));
-    TRY(CU(cu, LaunchKernel, n.function, n.grid[0], 1, 1, n.block[0], 1, 1, n.shared_bytes, q->stream, n.arguments, NULL));
+    TRY(CU(cu, LaunchKernel, n.function, n.grid[0], 1, 1, n.block[0], 1, 1, n.shared_bytes,
+           q->stream, n.arguments, NULL));
     TRY(CU(cu, EventRecord, q->events[1], q->stream));
     TRY(CU(cu, StreamSynchronize, q->stream));
     TRY(CU(cu, EventElapsedTime, &milliseconds, q->events[0], q->events[1]));

@@ -28,9 +28,13 @@ void context_destroy(context *c);
 status *context_run(context *c, const exec_call *call);
 
 // Calls `report` for each kernel of the last run, which must have been profiled and succeeded.
-void context_each_kernel(const context *c, void (*report)(void *user, const loop_kernel *k, double seconds, double flops), void *user);
+void context_each_kernel(const context *c,
+                         void (*report)(void *user, const loop_kernel *k, double seconds,
+                                        double flops),
+                         void *user);
 
-// Sets the outputs' types and shapes, with -1 for what depends on data. Safe to call from many threads.
+// Sets the outputs' types and shapes, with -1 for what depends on data. Safe to call from many
+// threads.
 status *exec_output_shapes(executable *e, const exec_call *call);
 
 #endif

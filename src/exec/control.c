@@ -5,8 +5,10 @@ static status *read_back(context *c, const plan_control *step) {
   const loop_buffer *b = step->control->operands.items[0];
   int64_t count = ir_static_size(&step->control->node->shape);
   scalar raw[MAX_READ];
-  TRY(run_copy(c, raw, c->frame->addresses[b->id], count * (int64_t)dtype_size(b->type), COPY_TO_HOST));
-  for (int64_t k = 0; k < count; k++) run_set_variable(c->frame, b->node->variables[k], dtype_load(b->type, raw, k));
+  TRY(run_copy(c, raw, c->frame->addresses[b->id], count * (int64_t)dtype_size(b->type),
+               COPY_TO_HOST));
+  for (int64_t k = 0; k < count; k++)
+    run_set_variable(c->frame, b->node->variables[k], dtype_load(b->type, raw, k));
   return NULL;
 }
 
@@ -14,12 +16,14 @@ static status *read_back(context *c, const plan_control *step) {
 static void bind(frame *f, const loop_buffer *b, void *memory, const int64_t *shape) {
   f->addresses[b->id] = memory;
   for (int d = 0; b->node->size_variables && d < b->shape.count; d++)
-    if (b->node->size_variables[d]) run_set_variable(f, b->node->size_variables[d], (scalar){.i = shape[d]});
+    if (b->node->size_variables[d])
+      run_set_variable(f, b->node->size_variables[d], (scalar){.i = shape[d]});
 }
 
 static void pass_operands(frame *f, const plan_control *step, const plan_program *region) {
   const loop_buffers *inputs = &region->source->inputs;
-  for (int k = 0; k < inputs->count; k++) f->addresses[inputs->items[k]->id] = f->addresses[step->control->operands.items[k]->id];
+  for (int k = 0; k < inputs->count; k++)
+    f->addresses[inputs->items[k]->id] = f->addresses[step->control->operands.items[k]->id];
 }
 
 static status *run_if(context *c, const plan_segment *s, const plan_control *step) {
@@ -35,15 +39,19 @@ static status *run_if(context *c, const plan_segment *s, const plan_control *ste
 }
 
 // A yield holds its carried tensor between trips, and starts as a copy of the operand.
-static status *start_loop(context *c, const plan_segment *s, const plan_control *step, int carried) {
+static status *start_loop(context *c, const plan_segment *s, const plan_control *step,
+                          int carried) {
   frame *f = c->frame;
   for (int k = 0; k < step->control->yields.count; k++) {
     const loop_buffer *y = step->control->yields.items[k];
     const plan_buffer *first = k < carried ? &step->operands.items[k] : NULL;
-    for (int d = 0; d < y->shape.count; d++) f->shapes[y->id][d] = first ? run_size(f, s, first->shape_slots[d]) : 0;
+    for (int d = 0; d < y->shape.count; d++)
+      f->shapes[y->id][d] = first ? run_size(f, s, first->shape_slots[d]) : 0;
     int64_t size = first ? run_size(f, s, first->bytes_slot) : 0;
     TRY(block_reserve(c, &f->blocks[y->id], size));
-    if (first) TRY(run_copy(c, f->blocks[y->id].memory, f->addresses[first->buffer->id], size, COPY_ON_DEVICE));
+    if (first)
+      TRY(run_copy(c, f->blocks[y->id].memory, f->addresses[first->buffer->id], size,
+                   COPY_ON_DEVICE));
   }
   return NULL;
 }
@@ -60,12 +68,15 @@ static status *append(context *c, const loop_buffer *y, const loop_buffer *made,
   size_t shape_size = (size_t)made->shape.count * sizeof(int64_t);
   if (trip && memcmp(f->shapes[y->id] + 1, f->shapes[made->id], shape_size) != 0)
     return run_blame_inputs(c->executable->model, c->call,
-                            status_new(STATUS_SHAPE, "%s stacks tensors whose shapes differ between trips", y->node->origin));
+                            status_new(STATUS_SHAPE,
+                                       "%s stacks tensors whose shapes differ between trips",
+                                       y->node->origin));
   f->shapes[y->id][0] = trip + 1;
   memcpy(f->shapes[y->id] + 1, f->shapes[made->id], shape_size);
   int64_t size = run_bytes(made->type, made->shape.count, f->shapes[made->id]);
   TRY(block_extend(c, &f->blocks[y->id], trip * size, (trip + 1) * size));
-  return run_copy(c, f->blocks[y->id].memory + trip * size, f->addresses[made->id], size, COPY_ON_DEVICE);
+  return run_copy(c, f->blocks[y->id].memory + trip * size, f->addresses[made->id], size,
+                  COPY_ON_DEVICE);
 }
 
 static status *run_loop(context *c, const plan_segment *s, const plan_control *step) {
@@ -79,7 +90,9 @@ static status *run_loop(context *c, const plan_segment *s, const plan_control *s
   bool going = run_size(f, s, step->condition_slot);
   for (int64_t trip = 0; going && trip < run_size(f, s, step->trips_slot); trip++) {
     run_set_variable(f, loop->iteration, (scalar){.i = trip});
-    for (int k = 0; k < loop->carried; k++) bind(f, body->source->inputs.items[k], f->blocks[yields[k]->id].memory, f->shapes[yields[k]->id]);
+    for (int k = 0; k < loop->carried; k++)
+      bind(f, body->source->inputs.items[k], f->blocks[yields[k]->id].memory,
+           f->shapes[yields[k]->id]);
     TRY(run_program(c, body));
     going = run_size(f, last, last->condition_slot);
     for (int k = 0; k < step->control->yields.count; k++) {

@@ -35,7 +35,8 @@ static void describe_kernels(text *out, const plan *p) {
       map_put_index(&counts, kind, seen < 0 ? 1 : seen + 1);
       total++;
     }
-  text_printf(out, "kernels: %d in %d segment%s\n", total, p->segments.count, p->segments.count > 1 ? "s" : "");
+  text_printf(out, "kernels: %d in %d segment%s\n", total, p->segments.count,
+              p->segments.count > 1 ? "s" : "");
   EACH(kind, kinds) text_printf(out, "  %s: %d\n", *kind, map_get_index(&counts, *kind));
 }
 
@@ -43,8 +44,10 @@ void executable_describe(const executable *e, text *out) {
   const plan *p = e->variants[0].plan;
   const ir_graph *g = p->module->main;
   const onnx_graph *source = &e->model->graph;
-  text_printf(out, "model: %d nodes, opset %d\ninputs:\n", source->nodes.count, (int)e->model->opset);
-  for (int k = 0; k < g->inputs.count; k++) describe_tensor(out, source->inputs.items[k].name, g->inputs.items[k]);
+  text_printf(out, "model: %d nodes, opset %d\ninputs:\n", source->nodes.count,
+              (int)e->model->opset);
+  for (int k = 0; k < g->inputs.count; k++)
+    describe_tensor(out, source->inputs.items[k].name, g->inputs.items[k]);
   text_printf(out, "outputs:\n");
   for (int k = 0; k < source->outputs.count; k++) {
     if (g->outputs.count)

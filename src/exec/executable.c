@@ -28,8 +28,11 @@ static void release(const executable *e, variant *v) {
 
 static status *add_variant(executable *e, const witness *w) {
   if (e->count == MAX_VARIANTS)
-    return status_new(STATUS_UNSUPPORTED, "calls have changed this model's ranks, axes or branches in more than %d ways, "
-                      "which is the limit for one engine", MAX_VARIANTS);
+    return status_new(
+        STATUS_UNSUPPORTED,
+        "calls have changed this model's ranks, axes or branches in more than %d ways, "
+        "which is the limit for one engine",
+        MAX_VARIANTS);
   build_job job = {e, w, &e->variants[e->count]};
   status *failure = arena_try(build, &job);
   if (failure)

@@ -30,8 +30,8 @@ typedef struct {
 status *executable_start(executable *e, const onnx_model *model, device *d);
 void executable_finish(executable *e);
 
-// Makes sure that variant `number`, which is at most the count, exists. A new one covers the witness.
-// Safe to call from many threads.
+// Makes sure that variant `number`, which is at most the count, exists. A new one covers the
+// witness. Safe to call from many threads.
 status *executable_require(executable *e, int number, const witness *w);
 
 // Appends a report for people. Runs under arena_try.

@@ -57,11 +57,13 @@ static int64_t bytes_of(const exec_tensor *t) { return run_bytes(t->type, t->ran
 static bool is_gpu(const context *c) { return c->executable->device->ordinal >= 0; }
 
 static bool kernels_can_use(const context *c, const exec_tensor *t) {
-  return t->data && t->on_device == is_gpu(c) && (uintptr_t)t->data % (is_gpu(c) ? GPU_ALIGNMENT : dtype_size(t->type)) == 0;
+  return t->data && t->on_device == is_gpu(c) &&
+         (uintptr_t)t->data % (is_gpu(c) ? GPU_ALIGNMENT : dtype_size(t->type)) == 0;
 }
 
 static bool overlaps(const void *a, int64_t a_size, const void *b, int64_t b_size) {
-  return (uintptr_t)a < (uintptr_t)b + (uintptr_t)b_size && (uintptr_t)b < (uintptr_t)a + (uintptr_t)a_size;
+  return (uintptr_t)a < (uintptr_t)b + (uintptr_t)b_size &&
+         (uintptr_t)b < (uintptr_t)a + (uintptr_t)a_size;
 }
 
 // An output of the last run, passed back in, lies where this run will write.
@@ -83,7 +85,8 @@ status *run_bind_inputs(context *c) {
     if (kernels_can_use(c, t) && !is_own_output(c, t)) continue;
     TRY(block_reserve(c, &f->blocks[id], bytes_of(t)));
     f->addresses[id] = f->blocks[id].memory;
-    TRY(run_copy(c, f->addresses[id], t->data, bytes_of(t), t->on_device ? COPY_ON_DEVICE : COPY_TO_DEVICE));
+    TRY(run_copy(c, f->addresses[id], t->data, bytes_of(t),
+                 t->on_device ? COPY_ON_DEVICE : COPY_TO_DEVICE));
   }
   return NULL;
 }
@@ -92,7 +95,8 @@ static status *check_sizes(const frame *f, const plan_segment *s, const plan_buf
   EACH(b, *buffers) {
     int64_t size = run_size(f, s, b->bytes_slot);
     if (size < 0 || size > LARGEST_BUFFER)
-      return status_new(STATUS_MEMORY, "out of memory: %s would make a tensor of %lld bytes", b->buffer->node->origin, (long long)size);
+      return status_new(STATUS_MEMORY, "out of memory: %s would make a tensor of %lld bytes",
+                        b->buffer->node->origin, (long long)size);
   }
   return NULL;
 }
@@ -106,9 +110,12 @@ static status *place_scratch(context *c, block *scratch, const plan_segment *s) 
     same &= size == state->placed_sizes[k];
     state->placed_sizes[k] = size;
   }
-  if (!same) state->scratch_size = plan_place_scratch(&s->scratch, state->sizes, state->offsets, state->work);
+  if (!same)
+    state->scratch_size =
+        plan_place_scratch(&s->scratch, state->sizes, state->offsets, state->work);
   TRY(block_reserve(c, scratch, state->scratch_size));
-  for (int k = 0; k < s->scratch.count; k++) f->addresses[s->scratch.items[k].buffer->id] = scratch->memory + state->offsets[k];
+  for (int k = 0; k < s->scratch.count; k++)
+    f->addresses[s->scratch.items[k].buffer->id] = scratch->memory + state->offsets[k];
   return NULL;
 }
 
@@ -138,9 +145,11 @@ static status *ask_for_output(context *c, const loop_buffer *b, bool *direct) {
   if (!call->allocate) return NULL;
   t->data = call->allocate(call->user, k, (size_t)bytes_of(t));
   if (!t->data)
-    return status_new(STATUS_MEMORY, "out of memory: output %s needs %lld bytes", c->executable->model->graph.outputs.items[k].name, (long long)bytes_of(t));
+    return status_new(STATUS_MEMORY, "out of memory: output %s needs %lld bytes",
+                      c->executable->model->graph.outputs.items[k].name, (long long)bytes_of(t));
   *direct = kernels_can_use(c, t);
-  for (int i = 0; i < main->inputs.count; i++) *direct &= !overlaps(t->data, bytes_of(t), call->inputs[i].data, bytes_of(&call->inputs[i]));
+  for (int i = 0; i < main->inputs.count; i++)
+    *direct &= !overlaps(t->data, bytes_of(t), call->inputs[i].data, bytes_of(&call->inputs[i]));
   if (*direct) c->frame->addresses[b->id] = t->data;
   return NULL;
 }
@@ -149,7 +158,8 @@ static status *place_outputs(context *c, bool of_model, const plan_segment *s) {
   frame *f = c->frame;
   EACH(b, s->outputs) {
     int id = b->buffer->id;
-    for (int k = 0; k < b->buffer->shape.count; k++) f->shapes[id][k] = run_size(f, s, b->shape_slots[k]);
+    for (int k = 0; k < b->buffer->shape.count; k++)
+      f->shapes[id][k] = run_size(f, s, b->shape_slots[k]);
     bool direct = false;
     if (of_model) TRY(ask_for_output(c, b->buffer, &direct));
     if (direct) continue;
@@ -172,7 +182,9 @@ static status *reserve_on_host(block *b, int64_t size) {
   if (b->memory && size <= b->capacity) return NULL;
   free(b->memory);
   *b = (block){malloc((size_t)size + 1), size};
-  return b->memory ? NULL : status_new(STATUS_MEMORY, "out of memory: an output needs %lld bytes", (long long)size);
+  return b->memory ? NULL
+                   : status_new(STATUS_MEMORY, "out of memory: an output needs %lld bytes",
+                                (long long)size);
 }
 
 status *run_deliver_outputs(context *c) {
@@ -185,7 +197,8 @@ status *run_deliver_outputs(context *c) {
       TRY(reserve_on_host(&c->host_outputs[k], bytes_of(t)));
       t->data = c->host_outputs[k].memory;
     }
-    if (t->data != made) TRY(run_copy(c, t->data, made, bytes_of(t), t->on_device ? COPY_ON_DEVICE : COPY_TO_HOST));
+    if (t->data != made)
+      TRY(run_copy(c, t->data, made, bytes_of(t), t->on_device ? COPY_ON_DEVICE : COPY_TO_HOST));
   }
   return NULL;
 }

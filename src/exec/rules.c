@@ -31,12 +31,17 @@ void run_bind_axes(const plan *p, const exec_call *call, scalar *variables, bool
   known[p->module->seed->value.i] = true;
 }
 
-static const sym_variable *variable(const explanation *x, int number) { return &x->plan->module->pool->variables.items[number]; }
-static const char *input_name(const explanation *x, int input) { return x->model->graph.inputs.items[input].name; }
+static const sym_variable *variable(const explanation *x, int number) {
+  return &x->plan->module->pool->variables.items[number];
+}
+static const char *input_name(const explanation *x, int input) {
+  return x->model->graph.inputs.items[input].name;
+}
 
 static void name_axis(explanation *x, int number) {
   const sym_variable *v = variable(x, number);
-  text_printf(&x->out, "%s axis %d is %" PRId64, input_name(x, v->input), v->axis, x->given[number].i);
+  text_printf(&x->out, "%s axis %d is %" PRId64, input_name(x, v->input), v->axis,
+              x->given[number].i);
 }
 
 // The sizes of one axis that meet the broken rule, the others being as given.
@@ -45,7 +50,9 @@ static int_list allowed_sizes(explanation *x, const size_table *table, int numbe
   int_list allowed = {0};
   for (int64_t size = 1; size <= x->limit; size++) {
     x->trial[number].i = size;
-    if (size_table_evaluate(table, x->trial, values) == table->steps.count && values[table->steps.count - 1].i) PUSH(&x->arena, allowed, size);
+    if (size_table_evaluate(table, x->trial, values) == table->steps.count &&
+        values[table->steps.count - 1].i)
+      PUSH(&x->arena, allowed, size);
   }
   x->trial[number] = x->given[number];
   return allowed;
@@ -61,20 +68,24 @@ static int first_above(const int_list *allowed, int64_t size) {
 static void describe_sizes(explanation *x, const int_list *allowed, int64_t given) {
   int count = allowed->count;
   int64_t first = allowed->items[0], last = allowed->items[count - 1];
-  bool endless = last > x->limit / 2 + given, unbroken = last - first == count - 1, multiples = endless;
+  bool endless = last > x->limit / 2 + given, unbroken = last - first == count - 1,
+       multiples = endless;
   for (int k = 0; k < count; k++) multiples &= allowed->items[k] == first * (k + 1);
   text *out = &x->out;
   if (count <= 4 && !endless) {
-    for (int k = 0; k < count; k++) text_printf(out, "%s%" PRId64, !k ? "" : k < count - 1 ? ", " : " or ", allowed->items[k]);
+    for (int k = 0; k < count; k++)
+      text_printf(out, "%s%" PRId64, !k ? "" : k < count - 1 ? ", " : " or ", allowed->items[k]);
   } else if (unbroken && (last == x->limit || first == 1)) {
-    text_printf(out, "at %s %" PRId64, last == x->limit ? "least" : "most", last == x->limit ? first : last);
+    text_printf(out, "at %s %" PRId64, last == x->limit ? "least" : "most",
+                last == x->limit ? first : last);
   } else if (unbroken) {
     text_printf(out, "from %" PRId64 " to %" PRId64, first, last);
   } else if (multiples) {
     text_printf(out, "a multiple of %" PRId64, first);
   } else {
     int above = (int)min64(max64(first_above(allowed, given), 1), count - 1);
-    text_printf(out, "a size such as %" PRId64 " or %" PRId64, allowed->items[above - 1], allowed->items[above]);
+    text_printf(out, "a size such as %" PRId64 " or %" PRId64, allowed->items[above - 1],
+                allowed->items[above]);
   }
 }
 
@@ -111,9 +122,12 @@ static void suggest(explanation *x, int number, const int_list *allowed, text *o
   int64_t given = x->given[number].i;
   int above = first_above(allowed, given), below = above - 1;
   bool found = false;
-  for (int tries = 0; !found && tries < MOST_TRIES && (below >= 0 || above < allowed->count); tries++) {
+  for (int tries = 0; !found && tries < MOST_TRIES && (below >= 0 || above < allowed->count);
+       tries++) {
     // A size of 1 often fits by broadcasting, but is seldom what was meant.
-    bool up = above < allowed->count && (below < 0 || allowed->items[below] == 1 || allowed->items[above] - given <= given - allowed->items[below]);
+    bool up =
+        above < allowed->count && (below < 0 || allowed->items[below] == 1 ||
+                                   allowed->items[above] - given <= given - allowed->items[below]);
     int64_t size = allowed->items[up ? above++ : below--];
     for (int together = 0; !found && together < 2; together++) {
       set_trial(x, number, size, together);
@@ -127,11 +141,13 @@ static void suggest(explanation *x, int number, const int_list *allowed, text *o
   set_trial(x, number, given, false);
 }
 
-static void name_inputs(text *out, const onnx_model *model, const exec_call *call, const char *behind) {
+static void name_inputs(text *out, const onnx_model *model, const exec_call *call,
+                        const char *behind) {
   const bool *counts = behind ? onnx_inputs_behind(out->arena, model, behind) : NULL;
   for (int k = 0, named = 0; k < model->graph.inputs.count && named <= MOST_NAMED; k++) {
     if (counts && !counts[k]) continue;
-    text_printf(out, "%s%s", named ? ", " : "", named < MOST_NAMED ? model->graph.inputs.items[k].name : "...");
+    text_printf(out, "%s%s", named ? ", " : "",
+                named < MOST_NAMED ? model->graph.inputs.items[k].name : "...");
     if (named++ == MOST_NAMED || !call) continue;
     text_printf(out, " (");
     text_shape(out, call->inputs[k].rank, call->inputs[k].shape);
@@ -145,7 +161,8 @@ static bool blame_axes(explanation *x, text *suggestions) {
   size_table_slot(&table, x->broken->rule->holds);
   int_list axes = {0};
   for (int k = x->plan->module->pool->variables.count - 1; k >= 0; k--) {
-    if (variable(x, k)->input < 0 || map_get_index(&table.slots, variable(x, k)->self) < 0) continue;
+    if (variable(x, k)->input < 0 || map_get_index(&table.slots, variable(x, k)->self) < 0)
+      continue;
     PUSH(&x->arena, axes, k);
     x->limit = min64(max64(max64(x->limit, LEAST_SEARCH), 4 * x->given[k].i), MOST_SEARCH);
   }
@@ -172,14 +189,17 @@ static void explain(void *argument) {
   explanation *x = argument;
   const rule *r = x->broken->rule;
   text suggestions = x->out = (text){.arena = &x->arena};
-  x->trial = arena_copy(&x->arena, x->given, (size_t)x->plan->module->pool->variables.count, sizeof(scalar));
+  x->trial = arena_copy(&x->arena, x->given, (size_t)x->plan->module->pool->variables.count,
+                        sizeof(scalar));
   bool from_data = r->holds->flags & SYM_HAS_LATE;
   if (from_data || !blame_axes(x, &suggestions)) {
     text_printf(&x->out, "the model cannot take the %s of ", from_data ? "values" : "sizes");
     name_inputs(&x->out, x->model, x->call, r->origin);
   }
   text_printf(&x->out, "\n  required by %s, which ", r->origin);
-  rule_format_reason(&x->out, r, (int64_t[]){x->sizes[x->broken->shown_slots[0]].i, x->sizes[x->broken->shown_slots[1]].i});
+  rule_format_reason(
+      &x->out, r,
+      (int64_t[]){x->sizes[x->broken->shown_slots[0]].i, x->sizes[x->broken->shown_slots[1]].i});
   fail(STATUS_SHAPE, "%s%s", text_string(&x->out), text_string(&suggestions));
 }
 
@@ -189,8 +209,8 @@ static status *explained(void (*write)(void *), explanation *x) {
   return result;
 }
 
-status *run_check_rules(const onnx_model *model, const exec_call *call, const plan *p, const plan_segment *s,
-                        const scalar *variables, scalar *sizes) {
+status *run_check_rules(const onnx_model *model, const exec_call *call, const plan *p,
+                        const plan_segment *s, const scalar *variables, scalar *sizes) {
   int overflow = size_table_evaluate(&s->sizes, variables, sizes);
   EACH(r, s->rules) {
     if (r->holds_slot >= overflow) break;
@@ -227,10 +247,14 @@ static void write_bad_index(void *argument) {
   const ir_site *site = c->site;
   text inputs = {.arena = &c->base.arena}, range = inputs;
   name_inputs(&inputs, c->base.model, NULL, site->indices);
-  if (sym_is_const(site->size)) text_printf(&range, " from %" PRId64 " to %" PRId64, -site->size->value.i, site->size->value.i - 1);
+  if (sym_is_const(site->size))
+    text_printf(&range, " from %" PRId64 " to %" PRId64, -site->size->value.i,
+                site->size->value.i - 1);
   bool direct = !inputs.size || !strcmp(inputs.data, site->indices);
-  fail(STATUS_INPUT, "%s holds an index that is out of range%s%s\n  required by %s, which takes indices%s", site->indices,
-       direct ? "" : ", computed from ", direct ? "" : inputs.data, site->origin, range.size ? range.data : " into a shorter axis");
+  fail(STATUS_INPUT,
+       "%s holds an index that is out of range%s%s\n  required by %s, which takes indices%s",
+       site->indices, direct ? "" : ", computed from ", direct ? "" : inputs.data, site->origin,
+       range.size ? range.data : " into a shorter axis");
 }
 
 status *run_explain_index(const onnx_model *model, const ir_site *site) {

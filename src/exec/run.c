@@ -11,7 +11,9 @@ void run_set_variable(frame *f, sym variable, scalar value) {
 static status *check_indices(context *c) {
   int site;
   TRY(c->device->finish(c->queue, &site));
-  return site ? run_explain_index(c->executable->model, &c->frame->plan->module->sites.items[site - 1]) : NULL;
+  return site ? run_explain_index(c->executable->model,
+                                  &c->frame->plan->module->sites.items[site - 1])
+              : NULL;
 }
 
 static status *run_segment(context *c, const plan_program *program, const plan_segment *s) {
@@ -20,9 +22,11 @@ static status *run_segment(context *c, const plan_program *program, const plan_s
   TRY(run_check_rules(c->executable->model, c->call, f->plan, s, f->variables, state->sizes));
   if (s == f->plan->main->segments.items) TRY(run_bind_inputs(c));
   TRY(run_place(c, program, s));
-  device_call call = {state->sizes, f->variables, f->addresses, &state->device_state, c->call->profile ? state->seconds : NULL};
+  device_call call = {state->sizes, f->variables, f->addresses, &state->device_state,
+                      c->call->profile ? state->seconds : NULL};
   if (s->stage->kernels.count) TRY(c->device->launch(c->queue, s, &call));
-  for (int k = 0; c->call->profile && k < s->stage->kernels.count; k++) state->flops[k] += (double)run_size(f, s, s->flops_slots[k]);
+  for (int k = 0; c->call->profile && k < s->stage->kernels.count; k++)
+    state->flops[k] += (double)run_size(f, s, s->flops_slots[k]);
   EACH(step, s->controls) {
     TRY(run_control(c, s, step));
     // A bad index must be reported as itself, and not as the odd size that it leads to.
@@ -49,8 +53,11 @@ static void fill_frame(void *argument) {
   f->segments = NEW(a, segment_state, p->segments.count);
   EACH(segment, p->segments) {
     const plan_segment *s = *segment;
-    f->segments[s->id] = (segment_state){NEW(a, scalar, s->sizes.steps.count), NEW(a, int64_t, s->scratch.count), NEW(a, int64_t, s->scratch.count),
-                                         .work = NEW(a, int, 2 * s->scratch.count), .seconds = NEW(a, double, s->stage->kernels.count),
+    f->segments[s->id] = (segment_state){NEW(a, scalar, s->sizes.steps.count),
+                                         NEW(a, int64_t, s->scratch.count),
+                                         NEW(a, int64_t, s->scratch.count),
+                                         .work = NEW(a, int, 2 * s->scratch.count),
+                                         .seconds = NEW(a, double, s->stage->kernels.count),
                                          .flops = NEW(a, double, s->stage->kernels.count)};
   }
 }
@@ -72,7 +79,8 @@ static status *enter_frame(context *c, int number) {
   run_bind_axes(f->plan, c->call, f->variables, f->known);
   if (!c->call->profile) return NULL;
   EACH(s, f->plan->segments)
-    for (int k = 0; k < (*s)->stage->kernels.count; k++) f->segments[(*s)->id].seconds[k] = f->segments[(*s)->id].flops[k] = 0;
+    for (int k = 0; k < (*s)->stage->kernels.count; k++)
+      f->segments[(*s)->id].seconds[k] = f->segments[(*s)->id].flops[k] = 0;
   return NULL;
 }
 
@@ -91,14 +99,16 @@ typedef struct search {
 static void observe(search *s, const plan *p) {
   const sym_pool *pool = p->module->pool;
   for (int k = 0; k < pool->variables.count; k++)
-    if (s->known[k]) PUSH(&s->arena, s->witness, (observation){pool->variables.items[k].key, s->variables[k]});
+    if (s->known[k])
+      PUSH(&s->arena, s->witness, (observation){pool->variables.items[k].key, s->variables[k]});
 }
 
 static void try_variants(void *argument) {
   search *s = argument;
   for (int number = 0;; number++) {
     status *failure = executable_require(s->executable, number, &s->witness);
-    if (failure && failure->code == STATUS_MODEL) fail_with(run_blame_inputs(s->executable->model, s->call, failure));
+    if (failure && failure->code == STATUS_MODEL)
+      fail_with(run_blame_inputs(s->executable->model, s->call, failure));
     fail_on(failure);
     failure = s->attempt(s, number);
     if (!failure || failure->code != STATUS_ASSUMPTION) {
@@ -135,7 +145,8 @@ static status *attempt_run(search *s, int number) {
 
 status *context_run(context *c, const exec_call *call) {
   bool waits = false;
-  for (int k = 0; k < c->executable->model->graph.inputs.count; k++) waits |= call->inputs[k].on_device;
+  for (int k = 0; k < c->executable->model->graph.inputs.count; k++)
+    waits |= call->inputs[k].on_device;
   if (c->device->enter) TRY(c->device->enter(c->queue, waits));
   c->call = call;
   status *failure = find_variant(&(search){c->executable, call, attempt_run, c});
@@ -151,26 +162,33 @@ static status *attempt_shapes(search *s, int number) {
   s->variables = variables;
   s->known = known;
   run_bind_axes(p, s->call, variables, known);
-  TRY(run_check_rules(s->executable->model, s->call, p, first, variables, NEW(&s->arena, scalar, first->sizes.steps.count)));
+  TRY(run_check_rules(s->executable->model, s->call, p, first, variables,
+                      NEW(&s->arena, scalar, first->sizes.steps.count)));
   const ir_nodes *outputs = &p->module->main->outputs;
   for (int k = 0; k < outputs->count; k++) {
     const ir_node *x = outputs->items[k];
     exec_tensor *t = &s->call->outputs[k];
     *t = (exec_tensor){x->type, x->shape.count};
     for (int d = 0; d < t->rank; d++) {
-      t->shape[d] = x->shape.at[d]->flags & SYM_HAS_LATE ? -1 : size_evaluate(&s->arena, x->shape.at[d], variables).i;
+      t->shape[d] = x->shape.at[d]->flags & SYM_HAS_LATE
+                        ? -1
+                        : size_evaluate(&s->arena, x->shape.at[d], variables).i;
     }
   }
   return NULL;
 }
 
-status *exec_output_shapes(executable *e, const exec_call *call) { return find_variant(&(search){e, call, attempt_shapes}); }
+status *exec_output_shapes(executable *e, const exec_call *call) {
+  return find_variant(&(search){e, call, attempt_shapes});
+}
 
 status *context_create(executable *e, context **result) {
   context *c = calloc(1, sizeof *c);
   if (!c) return status_out_of_memory();
-  *c = (context){e, e->device->functions, .host_outputs = calloc((size_t)e->model->graph.outputs.count, sizeof(block))};
-  status *failure = c->host_outputs ? c->device->open(e->device, &c->queue) : status_out_of_memory();
+  *c = (context){e, e->device->functions,
+                 .host_outputs = calloc((size_t)e->model->graph.outputs.count, sizeof(block))};
+  status *failure =
+      c->host_outputs ? c->device->open(e->device, &c->queue) : status_out_of_memory();
   if (failure)
     context_destroy(c);
   else
@@ -197,14 +215,19 @@ void context_destroy(context *c) {
   if (c->queue && c->device->leave && !failure) c->device->leave(c->queue);
   status_free(failure);
   if (c->queue) c->device->close(c->queue);
-  for (int k = 0; c->host_outputs && k < c->executable->model->graph.outputs.count; k++) free(c->host_outputs[k].memory);
+  for (int k = 0; c->host_outputs && k < c->executable->model->graph.outputs.count; k++)
+    free(c->host_outputs[k].memory);
   free(c->host_outputs);
   free(c);
 }
 
-void context_each_kernel(const context *c, void (*report)(void *user, const loop_kernel *k, double seconds, double flops), void *user) {
+void context_each_kernel(const context *c,
+                         void (*report)(void *user, const loop_kernel *k, double seconds,
+                                        double flops),
+                         void *user) {
   EACH(s, c->frame->plan->segments) {
     const segment_state *state = &c->frame->segments[(*s)->id];
-    for (int k = 0; k < (*s)->stage->kernels.count; k++) report(user, (*s)->stage->kernels.items[k], state->seconds[k], state->flops[k]);
+    for (int k = 0; k < (*s)->stage->kernels.count; k++)
+      report(user, (*s)->stage->kernels.items[k], state->seconds[k], state->flops[k]);
   }
 }

@@ -12,7 +12,8 @@ typedef struct {
 
 typedef struct {
   scalar *sizes;
-  int64_t *placed_sizes, *offsets, scratch_size; // the last placement, and the sizes that it was for
+  int64_t *placed_sizes, *offsets,
+      scratch_size; // the last placement, and the sizes that it was for
   int *work;
   block kept;
   void *device_state;
@@ -56,7 +57,9 @@ status *run_deliver_outputs(context *c);
 // run.c
 status *run_program(context *c, const plan_program *program);
 void run_set_variable(frame *f, sym variable, scalar value);
-static inline int64_t run_size(const frame *f, const plan_segment *s, int slot) { return f->segments[s->id].sizes[slot].i; }
+static inline int64_t run_size(const frame *f, const plan_segment *s, int slot) {
+  return f->segments[s->id].sizes[slot].i;
+}
 int64_t run_bytes(dtype type, int rank, const int64_t *shape);
 
 // control.c
@@ -64,8 +67,8 @@ status *run_control(context *c, const plan_segment *s, const plan_control *step)
 
 // rules.c
 // Evaluates a segment's table and checks its rules. A broken assumption gives STATUS_ASSUMPTION.
-status *run_check_rules(const onnx_model *model, const exec_call *call, const plan *p, const plan_segment *s,
-                        const scalar *variables, scalar *sizes);
+status *run_check_rules(const onnx_model *model, const exec_call *call, const plan *p,
+                        const plan_segment *s, const scalar *variables, scalar *sizes);
 void run_bind_axes(const plan *p, const exec_call *call, scalar *variables, bool *known);
 // Consumes `cause`, and returns it as a fault of the inputs' shapes.
 status *run_blame_inputs(const onnx_model *model, const exec_call *call, status *cause);

@@ -10,7 +10,8 @@ void ir_push(ir_axes *axes, sym e) {
 }
 
 ir_axes ir_positions(const ir_axes *shape, int first) {
-  if (first + shape->count > MAX_AXES) fail(STATUS_UNSUPPORTED, "it needs more than %d loops", MAX_AXES);
+  if (first + shape->count > MAX_AXES)
+    fail(STATUS_UNSUPPORTED, "it needs more than %d loops", MAX_AXES);
   ir_axes index = {0};
   for (int k = 0; k < shape->count; k++) ir_push(&index, sym_index(first + k, shape->at[k]));
   return index;
@@ -87,7 +88,8 @@ sym ir_at(ir_node *x, const ir_axes *index) {
 static sym is_inside(const ir_node *x, const ir_axes *index) {
   sym zero = sym_int(x->graph->module->pool, 0), inside = sym_not(zero);
   for (int k = 0; k < x->shape.count; k++)
-    inside = sym_and(inside, sym_and(sym_le(zero, index->at[k]), sym_lt(index->at[k], x->shape.at[k])));
+    inside =
+        sym_and(inside, sym_and(sym_le(zero, index->at[k]), sym_lt(index->at[k], x->shape.at[k])));
   return inside;
 }
 
@@ -108,9 +110,12 @@ bool ir_is_view(const ir_node *x) {
 }
 
 static bool list_margins(sym condition, ir_axes *margins) {
-  if (sym_is_op(condition, OP_AND)) return list_margins(condition->args[0], margins) && list_margins(condition->args[1], margins);
+  if (sym_is_op(condition, OP_AND))
+    return list_margins(condition->args[0], margins) && list_margins(condition->args[1], margins);
   sym test = sym_is_op(condition, OP_ILT) ? condition : sym_not(condition);
-  if (!sym_is_op(test, OP_ILT) || test->flags & (SYM_MAY_WRAP | SYM_HAS_CHECK) || margins->count == MAX_RANK) return false;
+  if (!sym_is_op(test, OP_ILT) || test->flags & (SYM_MAY_WRAP | SYM_HAS_CHECK) ||
+      margins->count == MAX_RANK)
+    return false;
   sym difference = sym_sub(test->args[0], test->args[1]);
   ir_push(margins, test == condition ? sym_offset(sym_scale(difference, -1), -1) : difference);
   return true;
@@ -121,6 +126,8 @@ sym ir_zero_padded_load(const ir_node *x, ir_axes *margins) {
   const sym *args = x->exprs.items[0]->args;
   for (int side = 1; side <= 2; side++)
     if (is_plain_load(args[side], x->type) && args[3 - side] == sym_like(args[side], 0))
-      return list_margins(side == 1 ? args[0] : sym_not(args[0]), margins ? margins : &(ir_axes){0}) ? args[side] : NULL;
+      return list_margins(side == 1 ? args[0] : sym_not(args[0]), margins ? margins : &(ir_axes){0})
+                 ? args[side]
+                 : NULL;
   return NULL;
 }

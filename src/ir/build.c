@@ -18,7 +18,8 @@ ir_node *ir_input(ir_graph *g, dtype type, const ir_axes *shape) {
 }
 
 ir_node *ir_constant(ir_graph *g, dtype type, const ir_axes *shape, const void *data) {
-  ir_node *x = ir_add(g, (ir_node){.kind = IR_CONSTANT, .type = type, .shape = *shape, .data = data});
+  ir_node *x =
+      ir_add(g, (ir_node){.kind = IR_CONSTANT, .type = type, .shape = *shape, .data = data});
   if (!is_small(shape)) return x;
   int64_t size = ir_static_size(shape);
   sym *elements = NEW(g->module->arena, sym, size);
@@ -58,7 +59,8 @@ ir_node *ir_from_elements(ir_graph *g, dtype type, const ir_axes *shape, const s
   sym flat = ir_flatten_index(g->module->pool, shape, &index), value = kept[size - 1];
   for (int64_t k = size - 2; k >= 0; k--)
     value = sym_select(sym_lt(flat, sym_int(flat->pool, k + 1)), kept[k], value);
-  ir_node *x = ir_add(g, (ir_node){.kind = IR_MAP, .type = type, .shape = *shape, .exprs = one_expr(&value)});
+  ir_node *x = ir_add(
+      g, (ir_node){.kind = IR_MAP, .type = type, .shape = *shape, .exprs = one_expr(&value)});
   x->elements = kept;
   return x;
 }
@@ -79,7 +81,7 @@ static sym fold_load(sym_rewriter *rewriter, sym e) {
 
 static ir_node *tracked_map(ir_graph *g, dtype type, const ir_axes *shape, sym value) {
   if (!is_small(shape) || (ir_static_size(shape) && !reads_only_tracked(value))) return NULL;
-  sym elements[MAX_TRACKED];
+  sym elements[MAX_TRACKED] = {0};
   for (int64_t k = 0; k < ir_static_size(shape); k++) {
     ir_axes index = ir_unflatten_index(shape, sym_int(value->pool, k));
     elements[k] = sym_rewrite(sym_substitute(value, index.at), fold_load, NULL);
@@ -97,7 +99,8 @@ ir_node *ir_map(ir_graph *g, dtype type, const ir_axes *shape, sym value) {
   ir_node *tracked = tracked_map(g, type, shape, value);
   if (tracked) return tracked;
   value = wrapped(g, type, value);
-  return ir_add(g, (ir_node){.kind = IR_MAP, .type = type, .shape = *shape, .exprs = one_expr(&value)});
+  return ir_add(
+      g, (ir_node){.kind = IR_MAP, .type = type, .shape = *shape, .exprs = one_expr(&value)});
 }
 
 sym ir_unroll(scalar_op op, const ir_axes *reduced, int first, sym value) {
@@ -114,10 +117,15 @@ sym ir_unroll(scalar_op op, const ir_axes *reduced, int first, sym value) {
 ir_node *ir_reduce(ir_graph *g, dtype type, scalar_op op, const ir_axes *shape,
                    const ir_axes *reduced, sym value) {
   int64_t terms = ir_static_size(reduced);
-  if (terms == 0 || terms == 1 || (is_small(shape) && is_small(reduced) && reads_only_tracked(value)))
+  if (terms == 0 || terms == 1 ||
+      (is_small(shape) && is_small(reduced) && reads_only_tracked(value)))
     return ir_map(g, type, shape, ir_unroll(op, reduced, shape->count, value));
-  return ir_add(g, (ir_node){.kind = IR_REDUCE, .type = type, .shape = *shape, .reduced = *reduced,
-                             .exprs = one_expr(&value), .op = op});
+  return ir_add(g, (ir_node){.kind = IR_REDUCE,
+                             .type = type,
+                             .shape = *shape,
+                             .reduced = *reduced,
+                             .exprs = one_expr(&value),
+                             .op = op});
 }
 
 static ir_node *along_last_axis(ir_node *x, ir_node node) {
@@ -144,14 +152,22 @@ ir_node *ir_scatter(ir_node *base, scalar_op op, const ir_axes *domain, const ir
   ir_axes own = ir_positions(&base->shape, 0);
   sym exprs[2 + MAX_AXES] = {ir_at(base, &own), update};
   for (int k = 0; k < index->count; k++) exprs[2 + k] = index->at[k];
-  return ir_add(base->graph, (ir_node){.kind = IR_SCATTER, .type = base->type, .shape = base->shape,
-                                       .reduced = *domain, .exprs = {exprs, 2 + index->count}, .op = op});
+  return ir_add(base->graph, (ir_node){.kind = IR_SCATTER,
+                                       .type = base->type,
+                                       .shape = base->shape,
+                                       .reduced = *domain,
+                                       .exprs = {exprs, 2 + index->count},
+                                       .op = op});
 }
 
 ir_node *ir_contract(const ir_axes *shape, const ir_axes *reduced, sym a, sym b, uint32_t padded) {
   ir_node *x = ir_source(a);
-  return ir_add(x->graph, (ir_node){.kind = IR_CONTRACT, .type = x->type, .shape = *shape,
-                                    .reduced = *reduced, .exprs = {(sym[]){a, b}, 2}, .padded = padded});
+  return ir_add(x->graph, (ir_node){.kind = IR_CONTRACT,
+                                    .type = x->type,
+                                    .shape = *shape,
+                                    .reduced = *reduced,
+                                    .exprs = {(sym[]){a, b}, 2},
+                                    .padded = padded});
 }
 
 ir_node *ir_transpose(ir_node *x, const int *order) {

@@ -5,8 +5,12 @@ ir_module *ir_module_new(arena *a) {
   ir_module *module = NEW(a, ir_module, 1);
   module->arena = a;
   module->pool = sym_pool_new(a);
-  module->seed = sym_var(module->pool, (sym_variable){.name = "seed", .input = -1, .late = true, .type = DTYPE_I64,
-                                                      .lo = INT64_MIN, .hi = INT64_MAX});
+  module->seed = sym_var(module->pool, (sym_variable){.name = "seed",
+                                                      .input = -1,
+                                                      .late = true,
+                                                      .type = DTYPE_I64,
+                                                      .lo = INT64_MIN,
+                                                      .hi = INT64_MAX});
   return module;
 }
 
@@ -21,8 +25,14 @@ static bool is_computed(ir_kind kind) { return kind >= IR_MAP && kind <= IR_ATTE
 // Everything that decides a computed node's value.
 static text content(const ir_node *node, arena *a) {
   text key = {.arena = a};
-  int64_t head[] = {node->kind, node->type, node->op, node->norm, node->padded, node->shape.count,
-                    node->reduced.count, (scalar){.f = node->epsilon}.i};
+  int64_t head[] = {node->kind,
+                    node->type,
+                    node->op,
+                    node->norm,
+                    node->padded,
+                    node->shape.count,
+                    node->reduced.count,
+                    (scalar){.f = node->epsilon}.i};
   text_append(&key, head, sizeof head);
   text_append(&key, node->shape.at, (size_t)node->shape.count * sizeof(sym));
   text_append(&key, node->reduced.at, (size_t)node->reduced.count * sizeof(sym));
@@ -33,7 +43,8 @@ static text content(const ir_node *node, arena *a) {
 ir_node *ir_add(ir_graph *g, ir_node node) {
   arena *a = g->module->arena;
   if (node.shape.count > MAX_RANK)
-    fail(STATUS_UNSUPPORTED, "it needs a tensor of rank %d; the limit is %d", node.shape.count, MAX_RANK);
+    fail(STATUS_UNSUPPORTED, "it needs a tensor of rank %d; the limit is %d", node.shape.count,
+         MAX_RANK);
   text key = is_computed(node.kind) ? content(&node, a) : (text){0};
   ir_node *x = key.size ? map_get_bytes(&g->known, key.data, key.size) : NULL;
   if (x) return x;

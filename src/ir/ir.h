@@ -26,7 +26,8 @@ typedef enum {
   IR_NORMALIZE, // exprs: the value, normalised along the last axis
   IR_CONTRACT,  // exprs: loads A and B, whose product is summed. Only B uses the last axis. Matrix
                 // products and convolutions are this. A is 0 outside its tensor on `padded` axes
-  IR_ATTENTION, // exprs: the score in terms of SYM_RESULT = Q.K, then loads Q, K and V. The shape is
+  IR_ATTENTION, // exprs: the score in terms of SYM_RESULT = Q.K, then loads Q, K and V. The shape
+                // is
                 // (..., query, value channel), and the reduced axes are (key, channel)
   IR_READ,      // reads operands[0] back into its `variables`; it has no value of its own
   IR_IF,        // runs regions[0] if `condition` holds, else regions[1]
@@ -61,12 +62,12 @@ struct ir_node {
   ir_norm norm;
   double epsilon;
   uint32_t padded;
-  const void *data;    // of a constant: row-major, and not always aligned
-  const sym *elements; // of a small tensor whose every element is a uniform expression
-  const sym *variables; // that hold its elements, once it has been read back
+  const void *data;          // of a constant: row-major, and not always aligned
+  const sym *elements;       // of a small tensor whose every element is a uniform expression
+  const sym *variables;      // that hold its elements, once it has been read back
   const sym *size_variables; // of a yield or a carried input: per axis, one that it sets, or NULL
-  sym after;           // a late assumption that must be checked before it runs, or NULL
-  ir_nodes operands; // tensors that are used whole
+  sym after;                 // a late assumption that must be checked before it runs, or NULL
+  ir_nodes operands;         // tensors that are used whole
   ir_control *control;
   bool narrow; // may be stored in 16 bits, or multiplied in less than float32
 };

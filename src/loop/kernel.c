@@ -50,7 +50,8 @@ sym loop_origin(sym e, uint32_t axes) {
 sym loop_flops(const loop_kernel *k) {
   sym_pool *pool = pool_of(k);
   const ir_axes *shape = &k->node->shape, *reduced = &k->node->reduced;
-  if (k->kind == IR_CONTRACT) return sym_scale(sym_mul(ir_size(pool, shape), ir_size(pool, reduced)), 2);
+  if (k->kind == IR_CONTRACT)
+    return sym_scale(sym_mul(ir_size(pool, shape), ir_size(pool, reduced)), 2);
   if (k->kind != IR_ATTENTION) return sym_int(pool, 0);
   sym scores = sym_mul(sym_product(pool, shape->count - 1, shape->at), reduced->at[0]);
   return sym_scale(sym_mul(scores, sym_add(shape->at[shape->count - 1], reduced->at[1])), 2);
@@ -69,7 +70,8 @@ const char *loop_kernel_name(const loop_kernel *k) {
 }
 
 // The offset of B at each point of some of the kernel's axes, the others being at 0.
-static const int64_t *offsets_along(sym address, const sym *extents, int first, int count, int64_t *points) {
+static const int64_t *offsets_along(sym address, const sym *extents, int first, int count,
+                                    int64_t *points) {
   ir_axes shape = {0};
   for (int d = 0; d < count; d++) ir_push(&shape, extents[d]);
   *points = ir_static_size(&shape);
@@ -85,16 +87,20 @@ static const int64_t *offsets_along(sym address, const sym *extents, int first, 
 loop_weights loop_describe_weights(const loop_kernel *k) {
   int column = k->shape.count - 1, inner = column + k->reduced.count;
   sym address = k->b.address;
-  loop_weights w = {k->b.buffer->node->data, k->b.buffer->type, .inner = k->b_inner->value.i,
-                    .columns = k->shape.at[column]->value.i, .inner_stride = loop_stride(address, inner)->value.i,
+  loop_weights w = {k->b.buffer->node->data,
+                    k->b.buffer->type,
+                    .inner = k->b_inner->value.i,
+                    .columns = k->shape.at[column]->value.i,
+                    .inner_stride = loop_stride(address, inner)->value.i,
                     .column_stride = loop_stride(address, column)->value.i};
   w.batch_offsets = offsets_along(address, k->shape.at, 0, k->batch_axes, &w.batches);
-  w.tap_offsets = offsets_along(sym_sub(address, loop_origin(address, ~0U << column)), k->reduced.at, column + 1,
-                                k->reduced.count - 1, &w.taps);
+  w.tap_offsets = offsets_along(sym_sub(address, loop_origin(address, ~0U << column)),
+                                k->reduced.at, column + 1, k->reduced.count - 1, &w.taps);
   return w;
 }
 
-void loop_read_column(const loop_weights *w, int64_t batch, int64_t column, float *out, int64_t step, int64_t tap_pitch) {
+void loop_read_column(const loop_weights *w, int64_t batch, int64_t column, float *out,
+                      int64_t step, int64_t tap_pitch) {
   for (int64_t tap = 0; tap < w->taps; tap++) {
     int64_t at = w->batch_offsets[batch] + w->tap_offsets[tap] + column * w->column_stride;
     float *to = out + tap * tap_pitch * step;

@@ -1,13 +1,19 @@
-// Where elements lie in memory. A temporary takes its axis order from what it is made of, so a chain
-// of convolutions stays channels-last, and the transposes around it vanish.
+// Where elements lie in memory. A temporary takes its axis order from what it is made of, so a
+// chain of convolutions stays channels-last, and the transposes around it vanish.
 #include <math.h>
 
 #include "loop/lowering.h"
 #include "sym/table.h"
 
-loop_buffer *lower_new_buffer(lowering *l, const ir_node *x, buffer_role role, dtype type, const ir_axes *shape) {
+loop_buffer *lower_new_buffer(lowering *l, const ir_node *x, buffer_role role, dtype type,
+                              const ir_axes *shape) {
   loop_buffer *b = NEW(l->arena, loop_buffer, 1);
-  *b = (loop_buffer){(*l->buffer_count)++, role, type, *shape, .length = ir_size(l->pool, shape), .node = x,
+  *b = (loop_buffer){(*l->buffer_count)++,
+                     role,
+                     type,
+                     *shape,
+                     .length = ir_size(l->pool, shape),
+                     .node = x,
                      .stage = map_get_index(&l->stages, x)};
   for (int k = 0; k < shape->count; k++) b->order[k] = k;
   PUSH(l->arena, l->program->buffers, b);
@@ -43,7 +49,8 @@ static sym lower_load(sym_rewriter *rewriter, sym e) {
     ir_push(&index, sym_rewriter_run(rewriter, e->args[k]));
     inside = inside && sym_proves_within(e->args[k], b->shape.at[k]);
   }
-  return sym_load(e->pool, b, b->type, inside ? 1 : 2, (sym[]){lower_address(b, &index), b->length});
+  return sym_load(e->pool, b, b->type, inside ? 1 : 2,
+                  (sym[]){lower_address(b, &index), b->length});
 }
 
 sym lower_expression(lowering *l, sym e) { return sym_rewrite(e, lower_load, l); }
@@ -55,7 +62,8 @@ sym lower_main_load(sym e, uint32_t axes) {
   int64_t best_score = -1;
   EACH(load, loads) {
     const loop_kernel *writer = loop_source(*load)->writer;
-    int64_t score = ((int64_t)__builtin_popcount((*load)->axes & axes) << 32) + (writer ? writer->order + 1 : 0);
+    int64_t score = ((int64_t)__builtin_popcount((*load)->axes & axes) << 32) +
+                    (writer ? writer->order + 1 : 0);
     if (score <= best_score) continue;
     best = *load;
     best_score = score;

@@ -51,12 +51,12 @@ typedef struct {
 //
 //   kind       shape                    reduced          SYM_RESULT in the stores
 //   MAP        any                      -                -
-//   SCATTER    the updates              -                -  (one store; a negative address drops it)
-//   REDUCE     any                      one or more      `value` combined by `op`
-//   SCAN       rows..., along           -                the running combination of `value`
-//   NORMALIZE  rows..., along           -                the normalised `value`
-//   CONTRACT   batch..., rows..., col   taps..., inner   the sum of A * B; A is contiguous in inner
-//   ATTENTION  batch..., query, col     key, inner       softmax(`value`) * V, where A is Q, B is K,
+//   SCATTER    the updates              -                -  (one store; a negative address drops
+//   it) REDUCE     any                      one or more      `value` combined by `op` SCAN rows...,
+//   along           -                the running combination of `value` NORMALIZE  rows..., along
+//   -                the normalised `value` CONTRACT   batch..., rows..., col   taps..., inner the
+//   sum of A * B; A is contiguous in inner ATTENTION  batch..., query, col     key, inner
+//   softmax(`value`) * V, where A is Q, B is K,
 //                                                        and `value` has Q.K as its own SYM_RESULT
 typedef struct loop_kernel {
   ir_kind kind;
@@ -94,7 +94,7 @@ typedef struct loop_program {
 } loop_program;
 
 typedef struct {
-  bool plain;        // one unfused kernel per node, over row-major buffers, for the reference evaluator
+  bool plain; // one unfused kernel per node, over row-major buffers, for the reference evaluator
   dtype narrow_type; // what narrow tensors are stored as
   // Operands of products must have the type that they are multiplied in, and rows of whole, aligned
   // runs of this many bytes. With 0, A need only be contiguous, and B may have any strides.
@@ -126,6 +126,7 @@ typedef struct {
 
 loop_weights loop_describe_weights(const loop_kernel *k);
 // Writes element k of each tap of one column to out[(tap * tap_pitch + k) * step].
-void loop_read_column(const loop_weights *w, int64_t batch, int64_t column, float *out, int64_t step, int64_t tap_pitch);
+void loop_read_column(const loop_weights *w, int64_t batch, int64_t column, float *out,
+                      int64_t step, int64_t tap_pitch);
 
 #endif

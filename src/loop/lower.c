@@ -44,22 +44,26 @@ static sym forward_store(sym_rewriter *rewriter, sym e) {
   return NULL;
 }
 
-// The last kernel that `value` waits for, if it reads that kernel's results only at b's own address.
+// The last kernel that `value` waits for, if it reads that kernel's results only at b's own
+// address.
 static loop_kernel *find_host(const loop_buffer *b, sym value) {
   sym_list loads = {0};
   sym_collect(value, SYM_LOAD, &loads);
   loop_kernel *host = NULL;
   EACH(load, loads) {
     loop_kernel *writer = loop_source(*load)->writer;
-    if (writer && writer->stage == b->stage && (!host || writer->order > host->order)) host = writer;
+    if (writer && writer->stage == b->stage && (!host || writer->order > host->order))
+      host = writer;
   }
   if (!host || host->kind == IR_SCATTER || host->stores.count == MOST_STORES) return NULL;
   // A sum of narrow integers wraps only when it is stored.
-  if (host->kind != IR_MAP && !dtype_is_float(host->node->type) && host->node->type != DTYPE_I64) return NULL;
+  if (host->kind != IR_MAP && !dtype_is_float(host->node->type) && host->node->type != DTYPE_I64)
+    return NULL;
   sym address = own_address(b);
   EACH(load, loads) {
     const loop_buffer *source = loop_source(*load);
-    if (source->writer == host && ((*load)->args[0] != address || source->length != b->length)) return NULL;
+    if (source->writer == host && ((*load)->args[0] != address || source->length != b->length))
+      return NULL;
   }
   return host;
 }
@@ -100,17 +104,22 @@ static bool is_output(const lowering *l, const ir_node *x) {
   return false;
 }
 
-static bool keeps_last_axis(ir_kind kind) { return kind == IR_SCAN || kind == IR_NORMALIZE || kind == IR_ATTENTION; }
+static bool keeps_last_axis(ir_kind kind) {
+  return kind == IR_SCAN || kind == IR_NORMALIZE || kind == IR_ATTENTION;
+}
 
 // The buffer of a computed node, laid out as `guide`, an address over its axes, is.
 static loop_buffer *result_buffer(lowering *l, const ir_node *x, sym guide) {
   bool whole = l->options->plain || map_get(&l->whole, x);
   dtype type = x->type;
-  if (!whole && dtype_widened(type) == DTYPE_F32) type = x->narrow ? l->options->narrow_type : DTYPE_F32;
-  loop_buffer *b = lower_new_buffer(l, x, is_output(l, x) ? BUFFER_OUTPUT : BUFFER_TEMPORARY, type, &x->shape);
+  if (!whole && dtype_widened(type) == DTYPE_F32)
+    type = x->narrow ? l->options->narrow_type : DTYPE_F32;
+  loop_buffer *b =
+      lower_new_buffer(l, x, is_output(l, x) ? BUFFER_OUTPUT : BUFFER_TEMPORARY, type, &x->shape);
   map_put(&l->buffers, x, b);
   if (whole) return b;
-  if (guide) lower_sort_axes(guide, x->shape.at, 0, x->shape.count - keeps_last_axis(x->kind), b->order);
+  if (guide)
+    lower_sort_axes(guide, x->shape.at, 0, x->shape.count - keeps_last_axis(x->kind), b->order);
   if (x->kind == IR_MAP || x->kind == IR_REDUCE) move_last(b, map_get_index(&l->inner_axes, x));
   return b;
 }
@@ -122,12 +131,14 @@ static sym guide_of(const ir_node *x, sym value) {
 
 static void lower_scatter(lowering *l, const ir_node *x) {
   ir_axes shift = {0}, index = {0};
-  for (int k = 0; k < x->reduced.count; k++) shift.at[x->shape.count + k] = sym_index(k, x->reduced.at[k]);
+  for (int k = 0; k < x->reduced.count; k++)
+    shift.at[x->shape.count + k] = sym_index(k, x->reduced.at[k]);
   sym base = lower_expression(l, x->exprs.items[0]), inside = sym_int(l->pool, 1);
   sym update = sym_substitute(lower_expression(l, x->exprs.items[1]), shift.at);
   for (int k = 0; k < x->shape.count; k++) {
     ir_push(&index, sym_substitute(lower_expression(l, x->exprs.items[2 + k]), shift.at));
-    inside = sym_and(inside, sym_and(sym_le(sym_int(l->pool, 0), index.at[k]), sym_lt(index.at[k], x->shape.at[k])));
+    inside = sym_and(inside, sym_and(sym_le(sym_int(l->pool, 0), index.at[k]),
+                                     sym_lt(index.at[k], x->shape.at[k])));
   }
   loop_buffer *b = result_buffer(l, x, NULL);
   lower_fill(l, b, base);
@@ -147,7 +158,10 @@ static void lower_computed(lowering *l, const ir_node *x) {
   loop_kernel *k = lower_new_kernel(l, x, x->kind, &x->shape);
   draft.order = k->order;
   *k = draft;
-  loop_buffer *b = result_buffer(l, x, x->kind == IR_ATTENTION ? k->a.address : value ? guide_of(x, value) : NULL);
+  loop_buffer *b = result_buffer(l, x,
+                                 x->kind == IR_ATTENTION ? k->a.address
+                                 : value                 ? guide_of(x, value)
+                                                         : NULL);
   add_store(l, k, b, own_address(b), sym_result(l->pool, x->type));
 }
 
@@ -178,7 +192,9 @@ static void lower_control(lowering *l, const ir_node *x) {
 
 static void lower_node(lowering *l, const ir_node *x) {
   if (x->kind == IR_INPUT || x->kind == IR_CONSTANT || x->kind == IR_YIELD) {
-    buffer_role role = x->kind == IR_INPUT ? BUFFER_INPUT : x->kind == IR_CONSTANT ? BUFFER_CONSTANT : BUFFER_YIELD;
+    buffer_role role = x->kind == IR_INPUT      ? BUFFER_INPUT
+                       : x->kind == IR_CONSTANT ? BUFFER_CONSTANT
+                                                : BUFFER_YIELD;
     map_put(&l->buffers, x, lower_new_buffer(l, x, role, x->type, &x->shape));
   } else if (x->kind >= IR_READ) {
     lower_control(l, x);
@@ -201,7 +217,8 @@ static void separate_outputs(ir_graph *g) {
       sym value = ir_at(x, &index);
       g->known = (map){.arena = g->module->arena};
       g->origin = x->origin;
-      *output = ir_add(g, (ir_node){.kind = IR_MAP, .type = x->type, .shape = x->shape, .exprs = {&value, 1}});
+      *output = ir_add(
+          g, (ir_node){.kind = IR_MAP, .type = x->type, .shape = x->shape, .exprs = {&value, 1}});
     }
     map_put(&seen, x, x);
   }
@@ -231,14 +248,17 @@ static void finish(lowering *l) {
   }
   int kept = 0;
   EACH(b, l->program->buffers)
-    if ((*b)->role != BUFFER_TEMPORARY || map_get(&needed, *b)) l->program->buffers.items[kept++] = *b;
+    if ((*b)->role != BUFFER_TEMPORARY || map_get(&needed, *b))
+      l->program->buffers.items[kept++] = *b;
   l->program->buffers.count = kept;
 }
 
-static loop_program *lower_graph(const ir_graph *g, const loop_options *options, int *buffer_count) {
+static loop_program *lower_graph(const ir_graph *g, const loop_options *options,
+                                 int *buffer_count) {
   arena *a = g->module->arena;
   map empty = {.arena = a};
-  lowering l = {options, buffer_count, a, g->module->pool, NEW(a, loop_program, 1), {0}, empty, empty, empty, empty};
+  lowering l = {options, buffer_count, a,     g->module->pool, NEW(a, loop_program, 1),
+                {0},     empty,        empty, empty,           empty};
   l.program->graph = g;
   separate_outputs((ir_graph *)g);
   lower_find_stages(&l);

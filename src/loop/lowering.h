@@ -22,7 +22,8 @@ void lower_find_stages(lowering *l);
 int lower_stage_of(const lowering *l, sym e);
 
 // layout.c: buffers, and addresses in them.
-loop_buffer *lower_new_buffer(lowering *l, const ir_node *x, buffer_role role, dtype type, const ir_axes *shape);
+loop_buffer *lower_new_buffer(lowering *l, const ir_node *x, buffer_role role, dtype type,
+                              const ir_axes *shape);
 sym lower_address(const loop_buffer *b, const ir_axes *index);
 // `address` with quotients and remainders of one number joined again, where that is shorter.
 sym lower_tidy(sym address);

@@ -28,7 +28,8 @@ static bool try_merge(nest *n, int outer, int inner) {
   ir_axes merge = {0}, split = {0};
   merge.at[outer] = sym_int(pool, 0);
   merge.at[inner] = sym_index(inner, extent);
-  split.at[inner] = sym_add(sym_mul(sym_index(outer, n->extents[outer]), n->extents[inner]), sym_index(inner, n->extents[inner]));
+  split.at[inner] = sym_add(sym_mul(sym_index(outer, n->extents[outer]), n->extents[inner]),
+                            sym_index(inner, n->extents[inner]));
   sym *merged = NEW(pool->arena, sym, n->places.count);
   for (int k = 0; k < n->places.count; k++) {
     merged[k] = sym_substitute(*n->places.items[k], merge.at);
@@ -42,7 +43,8 @@ static bool try_merge(nest *n, int outer, int inner) {
 static void merge_neighbours(nest *n, group *g) {
   int kept = 0;
   for (int k = 0; k < g->count; k++)
-    if (k + 1 == g->count || !try_merge(n, g->axes[k], g->axes[k + 1])) g->axes[kept++] = g->axes[k];
+    if (k + 1 == g->count || !try_merge(n, g->axes[k], g->axes[k + 1]))
+      g->axes[kept++] = g->axes[k];
   g->count = kept;
 }
 
@@ -63,7 +65,8 @@ static void group_others(nest *n, const loop_kernel *k) {
   bool along = k->kind == IR_SCAN || k->kind == IR_NORMALIZE;
   int count = k->shape.count - along, order[MAX_AXES];
   // Updates to one place must be applied in their own order.
-  lower_sort_axes(k->kind == IR_SCATTER ? sym_int(k->stores.items[0].address->pool, 0) : k->stores.items[0].address,
+  lower_sort_axes(k->kind == IR_SCATTER ? sym_int(k->stores.items[0].address->pool, 0)
+                                        : k->stores.items[0].address,
                   k->shape.at, 0, count, order);
   for (int d = 0; d < count; d++) add(n, ROWS, order[d]);
   if (along) add(n, COLUMN, count);
@@ -71,7 +74,8 @@ static void group_others(nest *n, const loop_kernel *k) {
   n->groups[COLUMN].least = along;
   if (k->kind != IR_REDUCE) return;
   sym load = lower_main_load(k->value, ~0U);
-  lower_sort_axes(load ? load->args[0] : sym_int(k->value->pool, 0), k->reduced.at, k->shape.count, k->reduced.count, order);
+  lower_sort_axes(load ? load->args[0] : sym_int(k->value->pool, 0), k->reduced.at, k->shape.count,
+                  k->reduced.count, order);
   for (int d = 0; d < k->reduced.count; d++) add(n, TAPS, order[d]);
   n->groups[TAPS].least = 1;
 }
@@ -102,7 +106,8 @@ void lower_arrange_axes(loop_kernel *k) {
       ir_push(axes, n.extents[g->axes[d]]);
     }
   }
-  if (k->shape.count + k->reduced.count > MAX_AXES) fail(STATUS_UNSUPPORTED, "%s needs too many loops", k->node->origin);
+  if (k->shape.count + k->reduced.count > MAX_AXES)
+    fail(STATUS_UNSUPPORTED, "%s needs too many loops", k->node->origin);
   EACH(place, n.places) **place = sym_substitute(**place, renumber.at);
   k->batch_axes = n.groups[BATCH].count;
   k->reduces_inner = k->kind == IR_REDUCE && reduces_inner(k);

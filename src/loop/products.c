@@ -16,7 +16,8 @@ typedef struct {
 static bool is_affine(sym e, uint32_t axes) {
   for (int axis = 0; axis < MAX_AXES; axis++) {
     sym stride, rest;
-    if (axes >> axis & 1 && (!sym_split_axis(e, axis, &stride, &rest) || !sym_is_uniform(stride))) return false;
+    if (axes >> axis & 1 && (!sym_split_axis(e, axis, &stride, &rest) || !sym_is_uniform(stride)))
+      return false;
   }
   return true;
 }
@@ -25,7 +26,8 @@ static bool suits(const loop_buffer *b, sym address, const demand *d) {
   if ((d->type && b->type != d->type) || !is_affine(address, d->affine)) return false;
   if (d->inner < 0) return true;
   if (!sym_is_int(d->extent, 1) && !sym_is_int(loop_stride(address, d->inner), 1)) return false;
-  return sym_proves_multiple(loop_origin(address, 1U << d->inner), d->granule) && sym_proves_multiple(d->extent, d->granule);
+  return sym_proves_multiple(loop_origin(address, 1U << d->inner), d->granule) &&
+         sym_proves_multiple(d->extent, d->granule);
 }
 
 // The load that lies behind a view, in terms of the view's own axes, or NULL.
@@ -49,7 +51,8 @@ static bool try_direct(lowering *l, sym load, const demand *d, loop_operand *ope
   return suits(b, operand->address, d);
 }
 
-static bool try_through_view(lowering *l, loop_kernel *k, sym load, const demand *d, loop_operand *operand) {
+static bool try_through_view(lowering *l, loop_kernel *k, sym load, const demand *d,
+                             loop_operand *operand) {
   const ir_node *view = ir_source(load);
   sym inner = behind(view, d->may_pad);
   if (!inner) return false;
@@ -65,7 +68,9 @@ static bool try_through_view(lowering *l, loop_kernel *k, sym load, const demand
     if (!is_affine(margin, d->affine) || sym_uses_axis(margin, d->inner)) return false;
   }
   for (int at = 0; at < margins.count; at++)
-    PUSH(l->arena, k->bounds, (loop_bound){margins.at[at], sym_int(l->pool, min64(max64(margins.at[at]->hi, 0), INT64_MAX / 4) + 1)});
+    PUSH(l->arena, k->bounds,
+         (loop_bound){margins.at[at],
+                      sym_int(l->pool, min64(max64(margins.at[at]->hi, 0), INT64_MAX / 4) + 1)});
   return true;
 }
 
@@ -80,8 +85,10 @@ static int axis_using(sym load, int loop_axis) {
 static loop_operand padded_copy(lowering *l, const loop_kernel *k, sym load, const demand *d) {
   ir_node *x = ir_source(load);
   int axis = d->inner < 0 ? -1 : axis_using(load, d->inner);
-  sym zero = sym_int(l->pool, 0), one = sym_int(l->pool, 1), extent = d->inner < 0 ? one : d->extent;
-  sym granule = sym_int(l->pool, d->granule), padded = sym_mul(sym_ceil_div(extent, granule), granule);
+  sym zero = sym_int(l->pool, 0), one = sym_int(l->pool, 1),
+      extent = d->inner < 0 ? one : d->extent;
+  sym granule = sym_int(l->pool, d->granule),
+      padded = sym_mul(sym_ceil_div(extent, granule), granule);
   ir_axes shape = x->shape, index = ir_load_index(load);
   if (axis >= 0) {
     sym start = loop_origin(index.at[axis], 1U << d->inner);
@@ -96,7 +103,8 @@ static loop_operand padded_copy(lowering *l, const loop_kernel *k, sym load, con
   if (axis >= 0) from.at[axis] = sym_add(sym_mul(from.at[axis], extent), lane);
   sym value = behind(x, true) ? ir_expand(x, &from) : ir_at(x, &from);
   value = lower_expression(l, sym_select(sym_lt(lane, extent), value, sym_like(value, 0)));
-  loop_buffer *copy = lower_new_buffer(l, x, BUFFER_TEMPORARY, d->type ? d->type : DTYPE_F32, &shape);
+  loop_buffer *copy =
+      lower_new_buffer(l, x, BUFFER_TEMPORARY, d->type ? d->type : DTYPE_F32, &shape);
   copy->stage = k->stage;
   sym guide = lower_main_load(value, ~0U);
   if (guide) lower_sort_axes(guide->args[0], shape.at, 0, shape.count - 1, copy->order);
@@ -123,15 +131,18 @@ static bool try_weights(lowering *l, loop_kernel *k, sym load, uint32_t affine) 
   sym inner = behind(ir_source(load), false);
   if (ir_source(inner ? inner : load)->kind != IR_CONSTANT) return false;
   demand any = {affine, -1};
-  if (!(inner ? try_through_view(l, k, load, &any, &k->b) : try_direct(l, load, &any, &k->b))) return false;
+  if (!(inner ? try_through_view(l, k, load, &any, &k->b) : try_direct(l, load, &any, &k->b)))
+    return false;
   uint32_t used = k->b.address->axes | affine;
-  return !(k->b.address->flags & SYM_HAS_VAR) && is_static(&k->shape, 0, used) && is_static(&k->reduced, k->shape.count, used);
+  return !(k->b.address->flags & SYM_HAS_VAR) && is_static(&k->shape, 0, used) &&
+         is_static(&k->reduced, k->shape.count, used);
 }
 
 static demand contiguous(const lowering *l, const loop_kernel *k, uint32_t affine, int inner) {
   dtype type = k->node->narrow ? l->options->narrow_type : DTYPE_F32;
   sym extent = inner < k->shape.count ? k->shape.at[inner] : k->reduced.at[inner - k->shape.count];
-  return (demand){affine | 1U << inner, inner, extent, type, max64(l->options->operand_bytes / (int64_t)dtype_size(type), 1)};
+  return (demand){affine | 1U << inner, inner, extent, type,
+                  max64(l->options->operand_bytes / (int64_t)dtype_size(type), 1)};
 }
 
 static void lower_contraction(lowering *l, loop_kernel *k) {
@@ -173,7 +184,8 @@ static void wish_contiguous(lowering *l, sym load, int loop_axis) {
   for (int d = 0; d < load->count; d++)
     if (sym_uses_axis(load->args[d], loop_axis)) axis = axis == -1 ? d : -2;
   // Where the inner axis spans several of the tensor's, their order is best left as it comes.
-  if (axis >= 0 && map_get_index(&l->inner_axes, load->source) < 0) map_put_index(&l->inner_axes, load->source, axis);
+  if (axis >= 0 && map_get_index(&l->inner_axes, load->source) < 0)
+    map_put_index(&l->inner_axes, load->source, axis);
 }
 
 void lower_note_operands(lowering *l, const ir_node *x) {

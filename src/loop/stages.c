@@ -14,7 +14,8 @@ int lower_stage_of(const lowering *l, sym e) {
 static int first_possible(const lowering *l, const ir_node *x) {
   int64_t stage = lower_stage_of(l, x->after);
   for (int k = 0; k < x->shape.count; k++) stage = max64(stage, lower_stage_of(l, x->shape.at[k]));
-  for (int k = 0; k < x->reduced.count; k++) stage = max64(stage, lower_stage_of(l, x->reduced.at[k]));
+  for (int k = 0; k < x->reduced.count; k++)
+    stage = max64(stage, lower_stage_of(l, x->reduced.at[k]));
   EACH(e, x->exprs) stage = max64(stage, lower_stage_of(l, *e));
   ir_nodes sources = {0};
   ir_collect_sources(x, &sources);
@@ -37,7 +38,8 @@ void lower_find_stages(lowering *l) {
       stage = map_get_index(&l->stages, x->operands.items[0]) + 1;
       set_variables(l, x->size_variables, x->shape.count, stage);
     }
-    if (x->kind == IR_READ) set_variables(l, x->operands.items[0]->variables, ir_static_size(&x->shape), stage + 1);
+    if (x->kind == IR_READ)
+      set_variables(l, x->operands.items[0]->variables, ir_static_size(&x->shape), stage + 1);
     map_put_index(&l->stages, x, stage);
     last = (int)max64(last, stage + (x->kind == IR_READ));
   }

@@ -17,13 +17,15 @@ ir_node *op_input(const op_context *c, int k) {
 ir_node *op_input_of_rank(const op_context *c, int k, int least) {
   ir_node *x = op_input(c, k);
   if (x->shape.count < least)
-    op_fail("its input %s has rank %d, and needs %d or more", c->node->inputs.items[k], x->shape.count, least);
+    op_fail("its input %s has rank %d, and needs %d or more", c->node->inputs.items[k],
+            x->shape.count, least);
   return x;
 }
 
 static ir_node *typed(const op_context *c, int k, bool fits, const char *wanted) {
   if (!fits)
-    op_fail("its input %s is %s, but must be %s", c->node->inputs.items[k], dtype_name(c->inputs[k]->type), wanted);
+    op_fail("its input %s is %s, but must be %s", c->node->inputs.items[k],
+            dtype_name(c->inputs[k]->type), wanted);
   return c->inputs[k];
 }
 
@@ -71,15 +73,9 @@ int op_choice(const op_context *c, const char *name, const char *const *choices)
 }
 
 dtype op_dtype(const op_context *c, const char *name, dtype fallback) {
-  int64_t number = op_int(c, name, fallback);
-  dtype type = (dtype)(number >= 0 && number < 256 ? number : 255);
+  dtype type = dtype_from_number((uint64_t)op_int(c, name, fallback));
   if (!dtype_size(type)) op_unsupported("pliant does not support the type %s", dtype_name(type));
   return type;
-}
-
-int op_axis(int64_t axis, int rank) {
-  if (axis < -rank || axis >= rank) op_fail("it names axis %lld of a tensor of rank %d", (long long)axis, rank);
-  return (int)(axis < 0 ? axis + rank : axis);
 }
 
 int64_t op_fix(const op_context *c, sym e) {
@@ -89,14 +85,15 @@ int64_t op_fix(const op_context *c, sym e) {
 sym op_variable(op_context *c, dtype type, int64_t least, const char *name) {
   uint64_t key = hash_mix(hash_mix(2, (uint64_t)c->node->ordinal), (uint64_t)c->variables++);
   key = hash_mix(hash_mix(key, (uint64_t)least), type);
-  return sym_var(c->pool, (sym_variable){key, name, -1, .late = true, .type = dtype_widened(type), .lo = least,
-                                         .hi = type == DTYPE_BOOL ? 1 : INT64_MAX});
+  return sym_var(c->pool, (sym_variable){key, name, -1, .late = true, .type = dtype_widened(type),
+                                         .lo = least, .hi = type == DTYPE_BOOL ? 1 : INT64_MAX});
 }
 
 sym_list op_values(op_context *c, ir_node *x) {
   int64_t count = op_fix(c, ir_size(c->pool, &x->shape));
   if (count < 0 || count > MAX_READ)
-    op_unsupported("it takes its sizes from %lld numbers; the limit is %d", (long long)count, MAX_READ);
+    op_unsupported("it takes its sizes from %lld numbers; the limit is %d", (long long)count,
+                   MAX_READ);
   const sym *known = x->elements ? x->elements : x->variables;
   if (known) return (sym_list){arena_copy(c->arena, known, (size_t)count, sizeof(sym)), (int)count};
   sym_list values = {0};
@@ -105,7 +102,8 @@ sym_list op_values(op_context *c, ir_node *x) {
       PUSH(c->arena, values, sym_constant(c->pool, x->type, dtype_load(x->type, x->data, k)));
       continue;
     }
-    const char *name = arena_printf(c->arena, count > 1 ? "value(%s, %d)" : "value(%s)", x->origin, (int)k);
+    const char *name =
+        arena_printf(c->arena, count > 1 ? "value(%s, %d)" : "value(%s)", x->origin, (int)k);
     PUSH(c->arena, values, op_variable(c, x->type, x->type == DTYPE_BOOL ? 0 : INT64_MIN, name));
   }
   if (x->kind == IR_CONSTANT || !count) return values;
@@ -125,7 +123,8 @@ sym_list op_ints(op_context *c, int k, const char *attribute) {
   if (op_optional(c, k)) return op_values(c, op_index_input(c, k));
   sym_list values = {0};
   const onnx_attribute *found = attribute ? op_attribute(c, attribute) : NULL;
-  if (found) EACH(value, found->ints) PUSH(c->arena, values, op_number(c, *value));
+  if (found)
+    EACH(value, found->ints) PUSH(c->arena, values, op_number(c, *value));
   return values;
 }
 

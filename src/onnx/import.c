@@ -9,7 +9,8 @@ enum { MAX_ROUNDS = 8, OLDEST_OPSET = 7, NEWEST_OPSET = 27 };
 
 ir_node *op_constant(ir_graph *g, const onnx_tensor *t) {
   if (!dtype_size(t->type))
-    op_unsupported("tensor %s has type %s, which pliant does not support", t->name, dtype_name(t->type));
+    op_unsupported("tensor %s has type %s, which pliant does not support", t->name,
+                   dtype_name(t->type));
   ir_axes shape = {0};
   EACH(dim, t->dims) ir_push(&shape, sym_int(g->module->pool, *dim));
   return ir_constant(g, t->type, &shape, t->data.data);
@@ -22,8 +23,10 @@ void scope_define(scope *s, const char *name, ir_node *x) {
 
 // Brings a tensor of the enclosing graph into a region.
 static ir_node *capture(scope *s, ir_node *outer) {
-  if (outer->kind == IR_CONSTANT) return ir_constant(s->graph, outer->type, &outer->shape, outer->data);
-  if (outer->elements) return ir_from_elements(s->graph, outer->type, &outer->shape, outer->elements);
+  if (outer->kind == IR_CONSTANT)
+    return ir_constant(s->graph, outer->type, &outer->shape, outer->data);
+  if (outer->elements)
+    return ir_from_elements(s->graph, outer->type, &outer->shape, outer->elements);
   PUSH(s->graph->module->arena, s->control->operands, outer);
   return ir_input(s->graph, outer->type, &outer->shape);
 }
@@ -50,7 +53,8 @@ static void lower_node(void *argument) {
   c->graph->origin = node->name;
   c->outputs[0] = row->lower(c);
   for (int k = 0; k < node->outputs.count; k++) {
-    if (op_wants_output(c, k) && !c->outputs[k]) op_unsupported("pliant cannot give its output %d", k);
+    if (op_wants_output(c, k) && !c->outputs[k])
+      op_unsupported("pliant cannot give its output %d", k);
     scope_define(c->scope, node->outputs.items[k], c->outputs[k]);
   }
 }
@@ -76,25 +80,33 @@ ir_nodes scope_import(scope *s, const onnx_graph *graph) {
 
 static void check_declared(const onnx_value *value, const char *role) {
   if (value->kind)
-    op_unsupported("its %s %s is of kind %s, and pliant takes only tensors", role, value->name, value->kind);
+    op_unsupported("its %s %s is of kind %s, and pliant takes only tensors", role, value->name,
+                   value->kind);
   if (value->dims.count > MAX_RANK)
-    op_unsupported("its %s %s has rank %d; the limit is %d", role, value->name, value->dims.count, MAX_RANK);
+    op_unsupported("its %s %s has rank %d; the limit is %d", role, value->name, value->dims.count,
+                   MAX_RANK);
 }
 
 // Each dynamic axis gets its own variable, whatever its name: only the graph relates them.
 static ir_node *declare_input(ir_graph *g, const onnx_value *value, int position) {
   check_declared(value, "input");
   if (!dtype_size(value->type))
-    op_unsupported("its input %s has type %s, which pliant does not support", value->name, dtype_name(value->type));
+    op_unsupported("its input %s has type %s, which pliant does not support", value->name,
+                   dtype_name(value->type));
   if (!value->has_shape) op_unsupported("its input %s has no declared rank", value->name);
   ir_module *module = g->module;
   ir_axes shape = {0};
   EACH(dim, value->dims) {
-    if (dim->size > MAX_AXIS_SIZE) op_unsupported("its input %s has an axis longer than 2^40", value->name);
+    if (dim->size > MAX_AXIS_SIZE)
+      op_unsupported("its input %s has an axis longer than 2^40", value->name);
     sym_variable axis = {hash_mix(1, (uint64_t)(position * MAX_RANK + shape.count) + 2),
                          arena_printf(module->arena, "%s[%d]", value->name, shape.count),
-                         position, shape.count, .type = DTYPE_I64, .hi = MAX_AXIS_SIZE};
-    ir_push(&shape, dim->size >= 0 ? sym_int(module->pool, dim->size) : rules_resolve(sym_var(module->pool, axis)));
+                         position,
+                         shape.count,
+                         .type = DTYPE_I64,
+                         .hi = MAX_AXIS_SIZE};
+    ir_push(&shape, dim->size >= 0 ? sym_int(module->pool, dim->size)
+                                   : rules_resolve(sym_var(module->pool, axis)));
   }
   g->origin = value->name;
   return ir_input(g, value->type, &shape);

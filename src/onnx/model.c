@@ -33,7 +33,7 @@ static onnx_dim parse_dim(parser *p, bytes message) {
 
 static void parse_tensor_type(parser *p, bytes message, onnx_value *value) {
   for (wire_field f, dim; wire_next(&message, &f);) {
-    if (f.number == 1) value->type = (dtype)(f.value < 256 ? f.value : 255);
+    if (f.number == 1) value->type = dtype_from_number(f.value);
     if (f.number != 2) continue;
     value->has_shape = true;
     for (bytes shape = wire_bytes(&f); wire_next(&shape, &dim);)
@@ -42,14 +42,16 @@ static void parse_tensor_type(parser *p, bytes message, onnx_value *value) {
 }
 
 static onnx_value parse_value(parser *p, bytes message) {
-  static const char *const kinds[] = {[4] = "sequence", [5] = "map", [8] = "sparse tensor", [9] = "optional"};
+  static const char *const kinds[] = {
+      [4] = "sequence", [5] = "map", [8] = "sparse tensor", [9] = "optional"};
   onnx_value value = {.name = ""};
   for (wire_field f, kind; wire_next(&message, &f);) {
     if (f.number == 1) value.name = wire_string(p->arena, &f);
     if (f.number != 2) continue;
     for (bytes type = wire_bytes(&f); wire_next(&type, &kind);) {
       if (kind.number == 1) parse_tensor_type(p, wire_bytes(&kind), &value);
-      if (kind.number < (uint32_t)COUNT_OF(kinds) && kinds[kind.number]) value.kind = kinds[kind.number];
+      if (kind.number < (uint32_t)COUNT_OF(kinds) && kinds[kind.number])
+        value.kind = kinds[kind.number];
     }
   }
   return value;
@@ -84,7 +86,8 @@ static onnx_node parse_node(parser *p, bytes message) {
     if (f.number == NAME) node.name = wire_string(p->arena, &f);
     if (f.number == OP) node.op = wire_string(p->arena, &f);
     if (f.number == DOMAIN) node.domain = wire_string(p->arena, &f);
-    if (f.number == NODE_ATTRIBUTE) PUSH(p->arena, node.attributes, parse_attribute(p, wire_bytes(&f)));
+    if (f.number == NODE_ATTRIBUTE)
+      PUSH(p->arena, node.attributes, parse_attribute(p, wire_bytes(&f)));
   }
   if (!strcmp(node.domain, "ai.onnx")) node.domain = "";
   if (!*node.name)
@@ -95,13 +98,15 @@ static onnx_node parse_node(parser *p, bytes message) {
 
 static void parse_graph(parser *p, bytes message, onnx_graph *graph) {
   enum { SPARSE_INITIALIZER = 15 };
-  if (++p->depth > MAX_NESTING) fail(STATUS_UNSUPPORTED, "its graphs are nested more than %d deep", MAX_NESTING);
+  if (++p->depth > MAX_NESTING)
+    fail(STATUS_UNSUPPORTED, "its graphs are nested more than %d deep", MAX_NESTING);
   for (wire_field f; wire_next(&message, &f);) {
     if (f.number == GRAPH_NODE) PUSH(p->arena, graph->nodes, parse_node(p, wire_bytes(&f)));
     if (f.number == GRAPH_INITIALIZER) PUSH(p->arena, graph->initializers, parse_tensor(p, &f));
     if (f.number == GRAPH_INPUT) PUSH(p->arena, graph->inputs, parse_value(p, wire_bytes(&f)));
     if (f.number == GRAPH_OUTPUT) PUSH(p->arena, graph->outputs, parse_value(p, wire_bytes(&f)));
-    if (f.number == SPARSE_INITIALIZER) fail(STATUS_UNSUPPORTED, "it has sparse weights, which pliant lacks");
+    if (f.number == SPARSE_INITIALIZER)
+      fail(STATUS_UNSUPPORTED, "it has sparse weights, which pliant lacks");
   }
   p->depth--;
 }
@@ -143,9 +148,11 @@ static void refuse_other_formats(bytes source) {
   };
   if (!source.size) fail(STATUS_MODEL, "it is empty, not an ONNX model");
   for (int k = 0; k < COUNT_OF(formats); k++)
-    if (starts_with(source, formats[k][0])) fail(STATUS_MODEL, "it is not an ONNX model, but %s", formats[k][1]);
+    if (starts_with(source, formats[k][0]))
+      fail(STATUS_MODEL, "it is not an ONNX model, but %s", formats[k][1]);
   // Every writer starts with a low field of ModelProto, nearly always ir_version.
-  if (!memchr("\x08\x12\x1a\x22\x28\x32\x3a\x42", *source.data, 8)) fail(STATUS_MODEL, "it is not an ONNX model");
+  if (!*source.data || !strchr("\x08\x12\x1a\x22\x28\x32\x3a\x42", *source.data))
+    fail(STATUS_MODEL, "it is not an ONNX model");
 }
 
 const onnx_model *onnx_parse_model(arena *a, bytes source, onnx_files files) {

@@ -92,7 +92,8 @@ const onnx_tensor *onnx_parse_tensor(arena *a, bytes message, onnx_files files);
 typedef LIST(bytes) piece_list;
 text onnx_extract_weights(arena *a, const onnx_model *model, piece_list *weights);
 
-// Sets a flag for each input of the model that a tensor, or the node of that name, is computed from.
+// Sets a flag for each input of the model that a tensor, or the node of that name, is computed
+// from.
 bool *onnx_inputs_behind(arena *a, const onnx_model *model, const char *name);
 
 #endif

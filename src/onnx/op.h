@@ -65,7 +65,11 @@ double op_float(const op_context *c, const char *name, double fallback);
 int op_choice(const op_context *c, const char *name, const char *const *choices);
 dtype op_dtype(const op_context *c, const char *name, dtype fallback);
 // `axis` counted from the front.
-int op_axis(int64_t axis, int rank);
+static inline int op_axis(int64_t axis, int rank) {
+  if (axis < -rank || axis >= rank)
+    op_fail("it names axis %lld of a tensor of rank %d", (long long)axis, rank);
+  return (int)(axis < 0 ? axis + rank : axis);
+}
 
 // The elements of a small tensor. If they are not known from sizes, the run reads them back.
 sym_list op_values(op_context *c, ir_node *x);
@@ -102,7 +106,8 @@ sym op_convert(sym value, dtype from, dtype to);
 // The twin of ADD, MUL, MIN or MAX for this type.
 scalar_op op_for_type(scalar_op op, dtype type);
 // Reduces `value`, an expression over `shape`, along `axes`. They stay, with size 1.
-ir_node *op_reduce(const op_context *c, dtype type, scalar_op op, const ir_axes *shape, uint32_t axes, sym value);
+ir_node *op_reduce(const op_context *c, dtype type, scalar_op op, const ir_axes *shape,
+                   uint32_t axes, sym value);
 sym op_count(const op_context *c, const ir_axes *shape, uint32_t axes);
 // x with the axes from `axis` on merged into one.
 ir_node *op_merge_from(const op_context *c, ir_node *x, int axis);

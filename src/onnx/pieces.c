@@ -6,7 +6,9 @@ sym op_element(ir_node *x) {
   return ir_at(x, &index);
 }
 
-ir_node *op_like(const ir_node *x, sym value) { return ir_map(x->graph, x->type, &x->shape, value); }
+ir_node *op_like(const ir_node *x, sym value) {
+  return ir_map(x->graph, x->type, &x->shape, value);
+}
 
 sym op_convert(sym value, dtype from, dtype to) {
   if (from == to) return value;
@@ -14,8 +16,10 @@ sym op_convert(sym value, dtype from, dtype to) {
   sym result = sym_cast(value, to);
   if (from == DTYPE_U64 && dtype_is_float(to)) {
     sym high = sym_lt(value, sym_like(value, 0));
-    result = sym_cast(sym_add(sym_cast(value, DTYPE_F64), sym_mul(sym_cast(high, DTYPE_F64),
-                      sym_constant(value->pool, DTYPE_F64, (scalar){.f = 0x1p64}))), to);
+    result = sym_cast(sym_add(sym_cast(value, DTYPE_F64),
+                              sym_mul(sym_cast(high, DTYPE_F64),
+                                      sym_constant(value->pool, DTYPE_F64, (scalar){.f = 0x1p64}))),
+                      to);
   }
   if (to == DTYPE_U64 && dtype_is_float(from)) {
     sym half = sym_like(value, 0x1p63);
@@ -34,7 +38,8 @@ scalar_op op_for_type(scalar_op op, dtype type) {
   return op == OP_MIN ? OP_IMIN : OP_IMAX;
 }
 
-ir_node *op_reduce(const op_context *c, dtype type, scalar_op op, const ir_axes *shape, uint32_t axes, sym value) {
+ir_node *op_reduce(const op_context *c, dtype type, scalar_op op, const ir_axes *shape,
+                   uint32_t axes, sym value) {
   ir_axes kept = *shape, reduced = {0}, index = {0};
   for (int k = 0; k < shape->count; k++) {
     if (!(axes >> k & 1)) continue;
@@ -42,7 +47,8 @@ ir_node *op_reduce(const op_context *c, dtype type, scalar_op op, const ir_axes 
     ir_push(&reduced, shape->at[k]);
     kept.at[k] = op_number(c, 1);
   }
-  return ir_reduce(c->graph, type, op_for_type(op, type), &kept, &reduced, sym_substitute(value, index.at));
+  return ir_reduce(c->graph, type, op_for_type(op, type), &kept, &reduced,
+                   sym_substitute(value, index.at));
 }
 
 sym op_count(const op_context *c, const ir_axes *shape, uint32_t axes) {
@@ -77,9 +83,11 @@ ir_node *op_matmul(const op_context *c, ir_node *a, ir_node *b) {
   ir_axes batch_a = op_slice_axes(&a->shape, 0, a->shape.count - 2);
   ir_axes batch_b = op_slice_axes(&b->shape, 0, b->shape.count - 2), shape = batch_a;
   op_broadcast(c, &shape, &batch_b);
-  ir_axes index_a = op_broadcast_index(c, &batch_a, &shape), index_b = op_broadcast_index(c, &batch_b, &shape);
-  ir_axes inner = {1, {op_same(c, a->shape.at[batch_a.count + 1], b->shape.at[batch_b.count],
-                               "multiplies a matrix of {} columns by one of {} rows")}};
+  ir_axes index_a = op_broadcast_index(c, &batch_a, &shape),
+          index_b = op_broadcast_index(c, &batch_b, &shape);
+  ir_axes inner = {1,
+                   {op_same(c, a->shape.at[batch_a.count + 1], b->shape.at[batch_b.count],
+                            "multiplies a matrix of {} columns by one of {} rows")}};
   ir_push(&shape, a->shape.at[batch_a.count]);
   ir_push(&shape, b->shape.at[batch_b.count + 1]);
   ir_axes position = ir_positions(&shape, 0);

@@ -4,7 +4,8 @@
 #include "onnx/op.h"
 
 void op_require(const op_context *c, sym holds, const char *reason, sym a, sym b) {
-  rules_require(c->graph->rules, (rule){holds, .origin = c->node->name, .reason = reason, .shown = {a, b}});
+  rules_require(c->graph->rules,
+                (rule){holds, .origin = c->node->name, .reason = reason, .shown = {a, b}});
 }
 
 static sym simpler(sym a, sym b) {
@@ -27,10 +28,12 @@ sym op_checked(const op_context *c, int k, sym index, sym size, sym uses) {
   sym zero = op_number(c, 0), unused = sym_eq(uses, zero);
   if (sym_is_uniform(index)) {
     sym fits = sym_and(sym_le(sym_scale(size, -1), index), sym_lt(index, size));
-    op_require(c, sym_is_const(uses) ? sym_or(unused, fits) : fits, "takes element {} of {}", index, size);
+    op_require(c, sym_is_const(uses) ? sym_or(unused, fits) : fits, "takes element {} of {}", index,
+               size);
     return sym_select(sym_lt(index, zero), sym_add(index, size), index);
   }
-  op_require(c, sym_or(sym_lt(zero, size), unused), "takes elements from an axis of size {}", size, NULL);
+  op_require(c, sym_or(sym_lt(zero, size), unused), "takes elements from an axis of size {}", size,
+             NULL);
   ir_module *module = c->graph->module;
   PUSH(c->arena, module->sites, (ir_site){c->node->name, c->node->inputs.items[k], size});
   return sym_check(index, size, module->sites.count - 1);
@@ -39,13 +42,16 @@ sym op_checked(const op_context *c, int k, sym index, sym size, sym uses) {
 static const char *declared_name(const op_context *c, sym size) {
   if (size->kind != SYM_VAR) return NULL;
   const sym_variable *v = &c->pool->variables.items[size->value.i];
-  return v->input < 0 ? NULL : c->scope->model->graph.inputs.items[v->input].dims.items[v->axis].name;
+  return v->input < 0 ? NULL
+                      : c->scope->model->graph.inputs.items[v->input].dims.items[v->axis].name;
 }
 
 // Two sizes that meet are nearly always equal, and kernels fuse better if they are known to be.
-// Axes that the model names differently are likelier to broadcast, so they get a stride that may be 0.
+// Axes that the model names differently are likelier to broadcast, so they get a stride that may be
+// 0.
 static bool probably_equal(const op_context *c, sym a, sym b) {
-  if (sym_is_const(a) || sym_is_const(b) || sym_is_op(a, OP_BROADCAST) || sym_is_op(b, OP_BROADCAST))
+  if (sym_is_const(a) || sym_is_const(b) || sym_is_op(a, OP_BROADCAST) ||
+      sym_is_op(b, OP_BROADCAST))
     return false;
   const char *name_a = declared_name(c, a), *name_b = declared_name(c, b);
   return !name_a || !name_b || (*name_a && !strcmp(name_a, name_b));
@@ -53,7 +59,8 @@ static bool probably_equal(const op_context *c, sym a, sym b) {
 
 static sym broadcast_sizes(const op_context *c, sym a, sym b) {
   sym one = op_number(c, 1), equal = sym_eq(a, b);
-  op_require(c, sym_or(equal, sym_or(sym_eq(a, one), sym_eq(b, one))), "combines sizes {} and {}", a, b);
+  op_require(c, sym_or(equal, sym_or(sym_eq(a, one), sym_eq(b, one))), "combines sizes {} and {}",
+             a, b);
   if (a == b || (probably_equal(c, a, b) && rules_prefer(c->graph->rules, equal, c->node->name)))
     return simpler(a, b);
   return sym_apply(OP_BROADCAST, a, b);
@@ -73,7 +80,8 @@ ir_axes op_broadcast_index(const op_context *c, const ir_axes *shape, const ir_a
   ir_axes index = {0};
   for (int k = 0, axis = result->count - shape->count; k < shape->count; k++, axis++) {
     sym size = shape->at[k], position = sym_index(axis, result->at[axis]);
-    bool equal = size == result->at[axis] || map_get(&c->graph->rules->known, sym_eq(size, result->at[axis]));
+    bool equal = size == result->at[axis] ||
+                 map_get(&c->graph->rules->known, sym_eq(size, result->at[axis]));
     ir_push(&index, equal ? position : sym_mul(position, sym_not(sym_eq(size, op_number(c, 1)))));
   }
   return index;
@@ -84,8 +92,10 @@ sym op_at_broadcast(const op_context *c, ir_node *x, const ir_axes *shape) {
     op_fail("it cannot broadcast a tensor of rank %d to rank %d", x->shape.count, shape->count);
   for (int k = 1; k <= x->shape.count; k++) {
     sym size = x->shape.at[x->shape.count - k], wanted = shape->at[shape->count - k];
-    if (sym_is_op(wanted, OP_BROADCAST) && sym_apply(OP_BROADCAST, wanted, size) == wanted) continue;
-    op_require(c, sym_or(sym_eq(size, wanted), sym_eq(size, op_number(c, 1))), "stretches size {} to {}", size, wanted);
+    if (sym_is_op(wanted, OP_BROADCAST) && sym_apply(OP_BROADCAST, wanted, size) == wanted)
+      continue;
+    op_require(c, sym_or(sym_eq(size, wanted), sym_eq(size, op_number(c, 1))),
+               "stretches size {} to {}", size, wanted);
   }
   ir_axes index = op_broadcast_index(c, &x->shape, shape);
   return ir_at(x, &index);

@@ -31,10 +31,12 @@ static size_t parse_count(const onnx_tensor *t, const char *digits) {
   return (size_t)value;
 }
 
-static bytes find_external(const onnx_tensor *t, external_data external, size_t size, onnx_files files) {
+static bytes find_external(const onnx_tensor *t, external_data external, size_t size,
+                           onnx_files files) {
   if (!external.location || !files.open)
     fail(STATUS_MODEL, "tensor %s keeps its data in another file, which %s", t->name,
-         external.location ? "can be found only if the model is loaded by its path" : "it does not name");
+         external.location ? "can be found only if the model is loaded by its path"
+                           : "it does not name");
   bytes file = files.open(files.context, external.location);
   size_t offset = external.offset ? parse_count(t, external.offset) : 0;
   size_t length = external.length ? parse_count(t, external.length) : 0;
@@ -49,7 +51,8 @@ static bytes find_external(const onnx_tensor *t, external_data external, size_t 
 static bytes decode_numbers(arena *a, bytes message, size_t width) {
   text data = {.arena = a};
   for (wire_field f; wire_next(&message, &f);) {
-    if (f.number == FLOAT_DATA || f.number == DOUBLE_DATA) text_append(&data, f.payload.data, f.payload.size);
+    if (f.number == FLOAT_DATA || f.number == DOUBLE_DATA)
+      text_append(&data, f.payload.data, f.payload.size);
     if (f.number != INT32_DATA && f.number != INT64_DATA && f.number != UINT64_DATA) continue;
     while (f.payload.size) {
       uint64_t value = wire_varint(&f.payload);
@@ -74,15 +77,17 @@ const onnx_tensor *onnx_parse_tensor(arena *a, bytes message, onnx_files files) 
   bool is_external = false;
   bytes rest = message, raw = {0};
   for (wire_field f; wire_next(&rest, &f);) {
-    while (f.number == TENSOR_DIMS && f.payload.size) PUSH(a, t->dims, (int64_t)wire_varint(&f.payload));
-    if (f.number == TENSOR_TYPE) t->type = (dtype)(f.value < 256 ? f.value : 255);
+    while (f.number == TENSOR_DIMS && f.payload.size)
+      PUSH(a, t->dims, (int64_t)wire_varint(&f.payload));
+    if (f.number == TENSOR_TYPE) t->type = dtype_from_number(f.value);
     if (f.number == TENSOR_NAME) t->name = wire_string(a, &f);
     if (f.number == TENSOR_RAW_DATA) raw = wire_bytes(&f);
     if (f.number == TENSOR_EXTERNAL_DATA) parse_external_entry(a, wire_bytes(&f), &external);
     if (f.number == TENSOR_DATA_LOCATION) is_external = f.value == 1;
   }
   if (t->dims.count > MAX_RANK)
-    fail(STATUS_UNSUPPORTED, "tensor %s has rank %d; the limit is %d", t->name, t->dims.count, MAX_RANK);
+    fail(STATUS_UNSUPPORTED, "tensor %s has rank %d; the limit is %d", t->name, t->dims.count,
+         MAX_RANK);
   if (!dtype_size(t->type)) return t;
   size_t size = size_in_bytes(t);
   if (is_external)
@@ -90,6 +95,7 @@ const onnx_tensor *onnx_parse_tensor(arena *a, bytes message, onnx_files files) 
   else
     t->data = raw.size ? raw : decode_numbers(a, message, dtype_size(t->type));
   if (t->data.size != size)
-    fail(STATUS_MODEL, "tensor %s holds %zu bytes, but its shape needs %zu", t->name, t->data.size, size);
+    fail(STATUS_MODEL, "tensor %s holds %zu bytes, but its shape needs %zu", t->name, t->data.size,
+         size);
   return t;
 }

@@ -17,7 +17,8 @@ static bool trace(const onnx_graph *graph, const char *name, map *needed, bool a
     bool whole = counts;
     EACH(attribute, node->attributes)
       if (attribute->graph) counts |= trace(attribute->graph, name, needed, whole);
-    if (counts) EACH(input, node->inputs) mark(needed, *input);
+    if (counts)
+      EACH(input, node->inputs) mark(needed, *input);
     any |= counts;
   }
   return any;
@@ -28,6 +29,7 @@ bool *onnx_inputs_behind(arena *a, const onnx_model *model, const char *name) {
   mark(&needed, name);
   trace(&model->graph, name, &needed, false);
   bool *behind = NEW(a, bool, model->graph.inputs.count);
-  for (int k = 0; k < model->graph.inputs.count; k++) behind[k] = map_get_string(&needed, model->graph.inputs.items[k].name);
+  for (int k = 0; k < model->graph.inputs.count; k++)
+    behind[k] = map_get_string(&needed, model->graph.inputs.items[k].name);
   return behind;
 }

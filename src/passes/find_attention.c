@@ -13,7 +13,8 @@ static bool is_head_size(const finder *f, sym size) {
 }
 
 // The node that `load` reads at exactly `index` with no other use, or NULL.
-static ir_node *only_read(const finder *f, sym load, ir_kind kind, const ir_axes *shape, const ir_axes *index) {
+static ir_node *only_read(const finder *f, sym load, ir_kind kind, const ir_axes *shape,
+                          const ir_axes *index) {
   ir_node *x = ir_source(load);
   bool fits = x->kind == kind && map_get_index(&f->uses, x) == 1 && ir_same_axes(&x->shape, shape);
   return fits && load == ir_load(x, index) ? x : NULL;
@@ -33,16 +34,19 @@ static void visit(ir_node *x, void *argument) {
   ir_axes own = ir_positions(&scores, 0), index = own;
   index.at[last] = sym_index(last + 1, scores.at[last]);
   ir_node *softmax = only_read(f, x->exprs.items[0], IR_NORMALIZE, &scores, &index);
-  if (!softmax || softmax->norm != NORM_SOFTMAX || softmax->exprs.items[0]->flags & SYM_HAS_CHECK) return;
+  if (!softmax || softmax->norm != NORM_SOFTMAX || softmax->exprs.items[0]->flags & SYM_HAS_CHECK)
+    return;
 
   sym_list loads = {0};
   sym_collect(softmax->exprs.items[0], SYM_LOAD, &loads);
   EACH(load, loads) {
     const ir_node *product = only_read(f, *load, IR_CONTRACT, &scores, &own);
-    if (!product || !is_matrix_product(product) || !is_head_size(f, product->reduced.at[0])) continue;
+    if (!product || !is_matrix_product(product) || !is_head_size(f, product->reduced.at[0]))
+      continue;
     sym score = sym_replace(softmax->exprs.items[0], *load, sym_result(own.at[0]->pool, DTYPE_F32));
     ir_push(&index, sym_index(last + 2, product->reduced.at[0]));
-    sym exprs[] = {sym_substitute(score, index.at), sym_substitute(product->exprs.items[0], index.at),
+    sym exprs[] = {sym_substitute(score, index.at),
+                   sym_substitute(product->exprs.items[0], index.at),
                    sym_substitute(product->exprs.items[1], index.at), x->exprs.items[1]};
     x->kind = IR_ATTENTION;
     x->exprs = (sym_list){arena_copy(x->graph->module->arena, exprs, 4, sizeof(sym)), 4, 4};

@@ -51,7 +51,8 @@ static bool is_one(sym e) { return e == sym_like(e, 1); }
 // The v of sqrt(v), or of 1 / sqrt(v) if `inverse`. Else NULL.
 static sym under_root(sym e, bool inverse) {
   if (sym_is_op(e, OP_POW) && e->args[1] == sym_like(e, inverse ? -0.5 : 0.5)) return e->args[0];
-  if (inverse) return sym_is_op(e, OP_DIV) && is_one(e->args[0]) ? under_root(e->args[1], false) : NULL;
+  if (inverse)
+    return sym_is_op(e, OP_DIV) && is_one(e->args[0]) ? under_root(e->args[1], false) : NULL;
   return sym_is_op(e, OP_SQRT) ? e->args[0] : NULL;
 }
 
@@ -77,7 +78,8 @@ static bool try_match(ir_node *x, sym centered, sym scale, bool inverse) {
   }
   sym written = spelled_out(centered, input);
   if (spelled_out(square, input) != sym_mul(written, written)) return false;
-  ir_node *y = ir_normalize(ir_map(x->graph, x->type, &x->shape, input), axis, norm, spread->args[1]->value.f);
+  ir_node *y = ir_normalize(ir_map(x->graph, x->type, &x->shape, input), axis, norm,
+                            spread->args[1]->value.f);
   ir_axes index = ir_positions(&x->shape, 0);
   pass_become_map(x, ir_at(y, &index));
   return true;
@@ -88,7 +90,8 @@ static void visit(ir_node *x, void *unused) {
   if (x->kind != IR_MAP) return;
   sym e = x->exprs.items[0];
   if (sym_is_op(e, OP_DIV)) try_match(x, e->args[0], e->args[1], false);
-  if (sym_is_op(e, OP_MUL) && !try_match(x, e->args[0], e->args[1], true)) try_match(x, e->args[1], e->args[0], true);
+  if (sym_is_op(e, OP_MUL) && !try_match(x, e->args[0], e->args[1], true))
+    try_match(x, e->args[1], e->args[0], true);
 }
 
 void pass_find_norms(ir_graph *g) { pass_visit(g, visit, NULL); }

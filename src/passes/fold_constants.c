@@ -27,9 +27,11 @@ static bool is_foldable(const ir_node *x) {
 }
 
 static void visit(ir_node *x, void *unused) {
-  if (x->kind != IR_CONTRACT) EACH(e, x->exprs) *e = pass_inline(*e, never, unused);
+  if (x->kind != IR_CONTRACT)
+    EACH(e, x->exprs) *e = pass_inline(*e, never, unused);
   if (!is_foldable(x)) return;
-  void *data = arena_alloc(x->graph->module->arena, (size_t)ir_static_size(&x->shape), dtype_size(x->type));
+  void *data =
+      arena_alloc(x->graph->module->arena, (size_t)ir_static_size(&x->shape), dtype_size(x->type));
   ref_environment environment = {0};
   fail_on(ref_evaluate(x, &environment, data));
   if (environment.failed_site) return; // the run will name the bad index, if it gets there

@@ -26,7 +26,8 @@ static bool is_worth_inlining(sym load, void *argument) {
   consumer *c = argument;
   const ir_node *x = ir_source(load);
   sym value = x->exprs.items[0];
-  if (map_get_index(&c->uses, x) != 1 || c->elements > 2 * estimate(x->graph, &x->shape)) return false;
+  if (map_get_index(&c->uses, x) != 1 || c->elements > 2 * estimate(x->graph, &x->shape))
+    return false;
   // An element that is padding must not fail the run with an index that nobody asked for.
   if (value->flags & SYM_HAS_CHECK && !stays_inside(load)) return false;
   if (c->cost + sym_cost(value) > LARGEST_COST) {

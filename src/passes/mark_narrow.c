@@ -34,14 +34,16 @@ static map find_exact(const ir_graph *g) {
 
 // Whether its values may leave float16's range though its inputs do not.
 static bool grows_fast(sym e) {
-  return sym_is_op(e, OP_EXP) || sym_is_op(e, OP_POW) || (sym_is_op(e, OP_MUL) && e->args[0] == e->args[1]);
+  return sym_is_op(e, OP_EXP) || sym_is_op(e, OP_POW) ||
+         (sym_is_op(e, OP_MUL) && e->args[0] == e->args[1]);
 }
 
 void pass_mark_narrow(ir_graph *g) {
   map exact = find_exact(g), phases = {.arena = g->module->arena};
   EACH(node, g->nodes) {
     ir_node *x = *node;
-    bool product = x->kind == IR_CONTRACT || x->kind == IR_ATTENTION, follows = false, phase = x->kind == IR_SCAN;
+    bool product = x->kind == IR_CONTRACT || x->kind == IR_ATTENTION, follows = false,
+         phase = x->kind == IR_SCAN;
     ir_nodes sources = {0};
     ir_collect_sources(x, &sources);
     EACH(source, sources) {
@@ -49,7 +51,9 @@ void pass_mark_narrow(ir_graph *g) {
       phase |= x->kind == IR_MAP && map_get(&phases, *source);
     }
     if (phase && dtype_is_float(x->type)) map_put(&phases, x, x);
-    bool activation = x->kind == IR_NORMALIZE || (x->kind == IR_MAP && follows && !phase && !grows_fast(x->exprs.items[0]));
-    x->narrow = dtype_widened(x->type) == DTYPE_F32 && !map_get(&exact, x) && (product || activation);
+    bool activation = x->kind == IR_NORMALIZE ||
+                      (x->kind == IR_MAP && follows && !phase && !grows_fast(x->exprs.items[0]));
+    x->narrow =
+        dtype_widened(x->type) == DTYPE_F32 && !map_get(&exact, x) && (product || activation);
   }
 }

@@ -24,7 +24,8 @@ static void visit(ir_node *x, void *unused) {
   ir_axes index = ir_positions(&x->shape, 1), terms = ir_unflatten_index(&x->reduced, flat);
   for (int k = 0; k < terms.count; k++) ir_push(&index, terms.at[k]);
   sym value = ir_expand(x, &index);
-  value = sym_select(sym_lt(flat, total), value, sym_constant(pool, value->type, scalar_identity(x->op)));
+  value = sym_select(sym_lt(flat, total), value,
+                     sym_constant(pool, value->type, scalar_identity(x->op)));
   ir_node *partial = ir_reduce(x->graph, value->type, x->op, &shape, &within, value);
 
   ir_axes from = ir_positions(&pieces, x->shape.count), own = ir_positions(&x->shape, 0);

@@ -12,11 +12,11 @@ typedef void device_code;
 typedef void device_queue;
 
 typedef struct {
-  const scalar *sizes;     // the segment's table, evaluated
+  const scalar *sizes; // the segment's table, evaluated
   const scalar *variables;
-  void *const *addresses;  // per buffer
-  void **state;            // the device's, for this segment on this queue; starts as NULL
-  double *seconds;         // if not NULL, each kernel is timed alone, and its time is added here
+  void *const *addresses; // per buffer
+  void **state;           // the device's, for this segment on this queue; starts as NULL
+  double *seconds;        // if not NULL, each kernel is timed alone, and its time is added here
 } device_call;
 
 typedef struct device device;
@@ -49,8 +49,8 @@ typedef struct {
 
 struct device {
   const device_functions *functions;
-  char name[96];  // for people
-  int ordinal;    // of a GPU, or -1 if the device's memory is the host's
+  char name[96]; // for people
+  int ordinal;   // of a GPU, or -1 if the device's memory is the host's
   loop_options lowering;
   int head_multiple, largest_head; // of the attention that it can fuse
 };

@@ -12,12 +12,14 @@ static void sort_by_size(const plan_buffers *buffers, const scalar *sizes, int *
     for (int k = gap; k < buffers->count; k++) {
       int moving = order[k], at = k;
       int64_t size = size_of(buffers, sizes, moving);
-      for (; at >= gap && size_of(buffers, sizes, order[at - gap]) < size; at -= gap) order[at] = order[at - gap];
+      for (; at >= gap && size_of(buffers, sizes, order[at - gap]) < size; at -= gap)
+        order[at] = order[at - gap];
       order[at] = moving;
     }
 }
 
-int64_t plan_place_scratch(const plan_buffers *buffers, const scalar *sizes, int64_t *offsets, int *work) {
+int64_t plan_place_scratch(const plan_buffers *buffers, const scalar *sizes, int64_t *offsets,
+                           int *work) {
   int *order = work, *placed = work + buffers->count;
   sort_by_size(buffers, sizes, order);
   for (int k = 0; k < buffers->count; k++) offsets[k] = -1;

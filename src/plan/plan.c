@@ -8,7 +8,8 @@ typedef struct {
 static plan_program *plan_one(plan *p, const loop_program *source);
 
 static plan_buffer describe(plan_segment *s, const loop_buffer *b) {
-  plan_buffer result = {b, size_table_slot(&s->sizes, sym_scale(b->length, (int64_t)dtype_size(b->type)))};
+  plan_buffer result = {
+      b, size_table_slot(&s->sizes, sym_scale(b->length, (int64_t)dtype_size(b->type)))};
   for (int k = 0; b->role != BUFFER_TEMPORARY && k < b->shape.count; k++)
     result.shape_slots[k] = size_table_slot(&s->sizes, b->shape.at[k]);
   return result;
@@ -43,7 +44,8 @@ static map find_lifetimes(plan *p, const loop_program *source) {
 
 static void find_conflicts(plan_buffers *scratch, const map *lifetimes) {
   lifetime *lives = NEW(lifetimes->arena, lifetime, scratch->count);
-  for (int i = 0; i < scratch->count; i++) lives[i] = *(lifetime *)map_get(lifetimes, scratch->items[i].buffer);
+  for (int i = 0; i < scratch->count; i++)
+    lives[i] = *(lifetime *)map_get(lifetimes, scratch->items[i].buffer);
   for (int i = 0; i < scratch->count; i++)
     for (int j = 0; j < scratch->count; j++)
       if (i != j && lives[i].first <= lives[j].last && lives[j].first <= lives[i].last)
@@ -55,27 +57,32 @@ static plan_control plan_control_step(plan *p, plan_segment *s, const loop_contr
   plan_control step = {control};
   EACH(b, control->operands) {
     plan_buffer operand = describe(s, *b);
-    for (int k = 0; k < (*b)->shape.count; k++) operand.shape_slots[k] = size_table_slot(&s->sizes, (*b)->shape.at[k]);
+    for (int k = 0; k < (*b)->shape.count; k++)
+      operand.shape_slots[k] = size_table_slot(&s->sizes, (*b)->shape.at[k]);
     PUSH(a, step.operands, operand);
   }
   const ir_control *regions = control->node->control;
   if (!regions) return step;
   step.condition_slot = size_table_slot(&s->sizes, regions->condition);
   if (regions->trips) step.trips_slot = size_table_slot(&s->sizes, regions->trips);
-  for (int k = 0; k < 2 && control->regions[k]; k++) step.regions[k] = plan_one(p, control->regions[k]);
+  for (int k = 0; k < 2 && control->regions[k]; k++)
+    step.regions[k] = plan_one(p, control->regions[k]);
   return step;
 }
 
-static void plan_segment_of(plan *p, const loop_program *source, int number, const map *lifetimes, plan_segment *s) {
+static void plan_segment_of(plan *p, const loop_program *source, int number, const map *lifetimes,
+                            plan_segment *s) {
   arena *a = p->module->arena;
   const loop_stage *stage = s->stage = &source->stages.items[number];
   s->sizes.slots.arena = a;
   s->id = p->segments.count;
   PUSH(a, p->segments, s);
-  // Rules come first in the table, so that a broken one is reported before an overflow that it causes.
+  // Rules come first in the table, so that a broken one is reported before an overflow that it
+  // causes.
   EACH(r, stage->rules) {
     plan_rule checked = {r};
-    for (int k = 0; k < 2 && r->shown[k]; k++) checked.shown_slots[k] = size_table_slot(&s->sizes, r->shown[k]);
+    for (int k = 0; k < 2 && r->shown[k]; k++)
+      checked.shown_slots[k] = size_table_slot(&s->sizes, r->shown[k]);
     checked.holds_slot = size_table_slot(&s->sizes, r->holds);
     PUSH(a, s->rules, checked);
   }
@@ -83,7 +90,8 @@ static void plan_segment_of(plan *p, const loop_program *source, int number, con
     const lifetime *life = map_get(lifetimes, *b);
     if ((*b)->stage != number || !life) continue;
     if ((*b)->role == BUFFER_OUTPUT) PUSH(a, s->outputs, describe(s, *b));
-    if ((*b)->role == BUFFER_TEMPORARY) PUSH(a, *(life->kept ? &s->kept : &s->scratch), describe(s, *b));
+    if ((*b)->role == BUFFER_TEMPORARY)
+      PUSH(a, *(life->kept ? &s->kept : &s->scratch), describe(s, *b));
   }
   find_conflicts(&s->scratch, lifetimes);
   EACH(control, stage->controls) PUSH(a, s->controls, plan_control_step(p, s, control));
@@ -94,10 +102,12 @@ static void plan_segment_of(plan *p, const loop_program *source, int number, con
 static plan_program *plan_one(plan *p, const loop_program *source) {
   plan_program *program = NEW(p->module->arena, plan_program, 1);
   int count = source->stages.count;
-  *program = (plan_program){p->programs++, source, {NEW(p->module->arena, plan_segment, count), count, count}};
+  *program = (plan_program){
+      p->programs++, source, {NEW(p->module->arena, plan_segment, count), count, count}};
   map lifetimes = find_lifetimes(p, source);
   EACH(b, source->buffers) p->buffers = (int)max64(p->buffers, (*b)->id + 1);
-  for (int k = 0; k < count; k++) plan_segment_of(p, source, k, &lifetimes, &program->segments.items[k]);
+  for (int k = 0; k < count; k++)
+    plan_segment_of(p, source, k, &lifetimes, &program->segments.items[k]);
   return program;
 }
 

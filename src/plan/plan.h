@@ -67,6 +67,7 @@ enum { PLAN_ALIGNMENT = 256 };
 // Gives each buffer an offset such that no two that conflict overlap, and returns the total size.
 // `work` has room for 2 * buffers->count ints.
 // Safe to call from many threads.
-int64_t plan_place_scratch(const plan_buffers *buffers, const scalar *sizes, int64_t *offsets, int *work);
+int64_t plan_place_scratch(const plan_buffers *buffers, const scalar *sizes, int64_t *offsets,
+                           int *work);
 
 #endif

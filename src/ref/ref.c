@@ -26,7 +26,9 @@ typedef struct {
   scalar result; // the value of SYM_RESULT
 } job;
 
-static int64_t size_of(job *j, sym e) { return size_evaluate(&j->arena, e, j->environment->variables).i; }
+static int64_t size_of(job *j, sym e) {
+  return size_evaluate(&j->arena, e, j->environment->variables).i;
+}
 
 static evaluator prepare(job *j, sym e) {
   evaluator ev = {.table.slots.arena = &j->arena};
@@ -35,7 +37,8 @@ static evaluator prepare(job *j, sym e) {
   ev.tensors = NEW(&j->arena, tensor, ev.table.steps.count);
   for (int slot = 0; slot < ev.table.steps.count; slot++) {
     sym part = ev.table.steps.items[slot].expression;
-    if (sym_is_uniform(part)) size_table_step(&ev.table, slot, j->environment->variables, ev.values);
+    if (sym_is_uniform(part))
+      size_table_step(&ev.table, slot, j->environment->variables, ev.values);
     if (part->kind != SYM_LOAD) continue;
     const ir_node *x = ir_source(part);
     ev.tensors[slot].data =

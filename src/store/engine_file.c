@@ -22,7 +22,8 @@ typedef struct {
 } section;
 
 bool engine_file_detect(bytes data) {
-  return data.size && !memcmp(data.data, MAGIC, data.size < sizeof MAGIC ? data.size : sizeof MAGIC);
+  return data.size &&
+         !memcmp(data.data, MAGIC, data.size < sizeof MAGIC ? data.size : sizeof MAGIC);
 }
 
 static _Noreturn void damaged(const char *part) {
@@ -31,12 +32,20 @@ static _Noreturn void damaged(const char *part) {
 
 static header read_header(bytes data) {
   header h;
-  if (data.size < sizeof h) fail(STATUS_MODEL, "this engine file is cut short: it has only %zu bytes", data.size);
+  if (data.size < sizeof h)
+    fail(STATUS_MODEL, "this engine file is cut short: it has only %zu bytes", data.size);
   memcpy(&h, data.data, sizeof h);
-  if (h.format > FORMAT) fail(STATUS_UNSUPPORTED, "this engine file has format %u, from a later pliant; this one reads up to %d", h.format, FORMAT);
-  if (data.size < h.size) fail(STATUS_MODEL, "this engine file is cut short: it has %zu of %llu bytes", data.size, (unsigned long long)h.size);
-  if (!h.format || data.size != h.size || h.sections > (data.size - sizeof h) / sizeof(section)) damaged("header");
-  if (hash_bytes(data.data + sizeof h, h.sections * sizeof(section)) != h.checksum) damaged("table of sections");
+  if (h.format > FORMAT)
+    fail(STATUS_UNSUPPORTED,
+         "this engine file has format %u, from a later pliant; this one reads up to %d", h.format,
+         FORMAT);
+  if (data.size < h.size)
+    fail(STATUS_MODEL, "this engine file is cut short: it has %zu of %llu bytes", data.size,
+         (unsigned long long)h.size);
+  if (!h.format || data.size != h.size || h.sections > (data.size - sizeof h) / sizeof(section))
+    damaged("header");
+  if (hash_bytes(data.data + sizeof h, h.sections * sizeof(section)) != h.checksum)
+    damaged("table of sections");
   return h;
 }
 
@@ -72,13 +81,15 @@ piece_list engine_file_write(arena *a, const onnx_model *model, const char *prec
 
   header *h = NEW(a, header, 1);
   section *table = NEW(a, section, SECTIONS);
-  *h = (header){.format = FORMAT, .sections = SECTIONS, .size = sizeof *h + SECTIONS * sizeof *table};
+  *h = (header){
+      .format = FORMAT, .sections = SECTIONS, .size = sizeof *h + SECTIONS * sizeof *table};
   memcpy(h->magic, MAGIC, sizeof MAGIC);
   PUSH(a, file, (bytes){(const uint8_t *)h, sizeof *h});
   PUSH(a, file, (bytes){(const uint8_t *)table, SECTIONS * sizeof *table});
   for (int k = 0; k < SECTIONS; k++) {
     PUSH(a, file, (bytes){padding, -h->size % ALIGNMENT});
-    table[k] = (section){.offset = h->size + -h->size % ALIGNMENT, .checksum = hash_pieces(contents[k].items, contents[k].count)};
+    table[k] = (section){.offset = h->size + -h->size % ALIGNMENT,
+                         .checksum = hash_pieces(contents[k].items, contents[k].count)};
     memcpy(table[k].name, NAMES[k], sizeof table->name);
     EACH(piece, contents[k]) {
       PUSH(a, file, *piece);

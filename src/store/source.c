@@ -14,7 +14,9 @@ static bytes keep_mapped(source *s) {
   return copy;
 }
 
-static const char *folder_of(arena *a, const char *path) { return dirname(arena_printf(a, "%s", path)); }
+static const char *folder_of(arena *a, const char *path) {
+  return dirname(arena_printf(a, "%s", path));
+}
 
 static const char *resolved(arena *a, const char *path) {
   char real[PATH_MAX];
@@ -35,7 +37,8 @@ static const char *locate(source *s, const char *location) {
   for (char *c = relative; (c = strchr(c, '\\'));) *c = '/';
   bool plain = relative[1] != '/' && !strstr(relative, "/../");
   relative[strlen(relative) - 1] = 0;
-  const char *folder = folder_of(a, s->path), *path = plain ? resolved(a, arena_printf(a, "%s%s", folder, relative)) : "";
+  const char *folder = folder_of(a, s->path),
+             *path = plain ? resolved(a, arena_printf(a, "%s%s", folder, relative)) : "";
   if (!is_inside(path, resolved(a, folder)) && !is_inside(path, folder_of(a, resolved(a, s->path))))
     fail(STATUS_MODEL, "its external data, %s, lies outside the model's folder", location);
   return path;
@@ -86,7 +89,8 @@ static void parse_file(void *argument) {
 
 static void parse_bytes(void *argument) {
   open_job *job = argument;
-  parse(job->source, (bytes){arena_copy(&job->source->arena, job->data.data, job->data.size, 1), job->data.size});
+  parse(job->source, (bytes){arena_copy(&job->source->arena, job->data.data, job->data.size, 1),
+                             job->data.size});
 }
 
 status *source_open(source *s, const char *path) {
@@ -98,7 +102,9 @@ status *source_open(source *s, const char *path) {
   return status_within(failure, "%s", path);
 }
 
-status *source_open_bytes(source *s, bytes data) { return arena_try(parse_bytes, &(open_job){s, data}); }
+status *source_open_bytes(source *s, bytes data) {
+  return arena_try(parse_bytes, &(open_job){s, data});
+}
 
 void source_close(source *s) {
   file_unmap(s->mapped);
@@ -121,8 +127,11 @@ status *source_save(const source *s, const char *precision, const char *path) {
   struct stat target;
   if (!stat(path, &target))
     EACH(file, s->files)
-      if (file->st_dev == target.st_dev && file->st_ino == target.st_ino && file->st_size == target.st_size)
-        return status_new(STATUS_IO, "cannot write %s: the model was read from that file; choose another name", path);
+      if (file->st_dev == target.st_dev && file->st_ino == target.st_ino &&
+          file->st_size == target.st_size)
+        return status_new(STATUS_IO,
+                          "cannot write %s: the model was read from that file; choose another name",
+                          path);
   save_job job = {s, precision, path};
   status *failure = arena_try(save, &job);
   arena_free(&job.arena);

@@ -94,7 +94,8 @@ static interval of_node(sym e) {
     int64_t size = e->args[e->count - 1]->hi;
     return (interval){0, size == INT64_MAX ? size : max64(size, 1) - 1};
   }
-  case SYM_LOAD: return (interval){dtype_least((dtype)e->value.i), dtype_greatest((dtype)e->value.i)};
+  case SYM_LOAD:
+    return (interval){dtype_least((dtype)e->value.i), dtype_greatest((dtype)e->value.i)};
   default: return ANY;
   }
 }
@@ -186,5 +187,6 @@ bool sym_proves_le(sym a, sym b) {
 }
 
 bool sym_proves_within(sym index, sym size) {
-  return sym_proves_le(sym_int(index->pool, 0), index) && sym_proves_le(index, sym_offset(size, -1));
+  return sym_proves_le(sym_int(index->pool, 0), index) &&
+         sym_proves_le(index, sym_offset(size, -1));
 }

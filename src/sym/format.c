@@ -53,7 +53,8 @@ static void format_sum(text *out, sym e, size_t end) {
     if (magnitude(e->coefs[k]) != 1) text_printf(out, "%" PRIu64 "*", magnitude(e->coefs[k]));
     format_operand(out, e->args[k], end);
   }
-  if (e->value.i) text_printf(out, " %c %" PRIu64, e->value.i < 0 ? '-' : '+', magnitude(e->value.i));
+  if (e->value.i)
+    text_printf(out, " %c %" PRIu64, e->value.i < 0 ? '-' : '+', magnitude(e->value.i));
 }
 
 static void format_call(text *out, sym e, size_t end) {

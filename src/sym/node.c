@@ -19,7 +19,7 @@ static unsigned own_flags(const sym_node *e) {
   case SYM_CONST: return e->type == DTYPE_I64 && is_huge(e->value.i) ? SYM_MAY_WRAP : 0;
   case SYM_VAR: return SYM_HAS_VAR | (e->pool->variables.items[e->value.i].late ? SYM_HAS_LATE : 0);
   case SYM_SUM:
-    for (int k = 0; k < e->count; k++)
+    for (int k = 0; e->coefs && k < e->count; k++)
       if (is_huge(e->coefs[k])) return SYM_MAY_WRAP;
     return is_huge(e->value.i) ? SYM_MAY_WRAP : 0;
   case SYM_APPLY:
@@ -105,8 +105,8 @@ sym sym_var(sym_pool *pool, sym_variable variable) {
 
 sym sym_index(int axis, sym extent) {
   if (sym_is_int(extent, 1)) return sym_int(extent->pool, 0);
-  return sym_intern(
-      &(sym_node){extent->pool, SYM_INDEX, DTYPE_I64, .count = 1, .args = &extent, .value.i = axis});
+  return sym_intern(&(sym_node){extent->pool, SYM_INDEX, DTYPE_I64, .count = 1, .args = &extent,
+                                .value.i = axis});
 }
 
 sym sym_load(sym_pool *pool, const void *source, dtype stored, int count, const sym *index) {

@@ -17,7 +17,8 @@ static int64_t wrapping_mul(int64_t a, int64_t b) { return (int64_t)((uint64_t)a
 polynomial sym_as_polynomial(const sym *e) {
   static const int64_t one = 1;
   if ((*e)->kind == SYM_CONST) return (polynomial){0, e, &one, (*e)->value.i};
-  if ((*e)->kind == SYM_SUM) return (polynomial){(*e)->count, (*e)->args, (*e)->coefs, (*e)->value.i};
+  if ((*e)->kind == SYM_SUM)
+    return (polynomial){(*e)->count, (*e)->args, (*e)->coefs, (*e)->value.i};
   return (polynomial){1, e, &one, 0};
 }
 

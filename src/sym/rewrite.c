@@ -22,7 +22,8 @@ static sym rebuild(sym e, const sym *args) {
 sym sym_rewriter_descend(sym_rewriter *rewriter, sym e) {
   if (sym_is_op(e, OP_SELECT)) {
     sym condition = sym_rewriter_run(rewriter, e->args[0]);
-    if (sym_is_const(condition)) return sym_rewriter_run(rewriter, e->args[condition->value.i ? 1 : 2]);
+    if (sym_is_const(condition))
+      return sym_rewriter_run(rewriter, e->args[condition->value.i ? 1 : 2]);
   }
   sym few[MAX_RANK] = {0};
   sym *args = e->count <= MAX_RANK ? few : NEW(e->pool->arena, sym, e->count);

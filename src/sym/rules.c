@@ -38,7 +38,8 @@ static void learn_nonnegative(rule_set *rules, sym e) {
   int64_t bound = lower ? -floor_div(p.constant, p.coefs[0]) : floor_div(p.constant, -p.coefs[0]);
   if (m->kind == SYM_VAR) {
     narrow(rules, m, lower ? bound : INT64_MIN, lower ? INT64_MAX : bound);
-  } else if (lower && sym_is_op(m, OP_FLOOR_DIV) && sym_is_const(m->args[1]) && m->args[1]->lo > 0) {
+  } else if (lower && sym_is_op(m, OP_FLOOR_DIV) && sym_is_const(m->args[1]) &&
+             m->args[1]->lo > 0) {
     learn_nonnegative(rules, sym_sub(m->args[0], sym_scale(m->args[1], bound)));
   } else if (lower && bound >= 1 && m->kind == SYM_PRODUCT) {
     for (int k = 0; k < m->count; k++)
@@ -155,8 +156,10 @@ bool rules_decide(rule_set *rules, sym condition, bool guess, const char *origin
   bool holds = sym_is_const(seen) ? seen->value.i : guess;
   sym chosen = holds ? condition : sym_not(condition);
   if (rules->conditional)
-    add(rules, (rule){chosen, .origin = origin,
-                      .reason = "lies in an If or a Loop, where pliant cannot let a rank depend on sizes"});
+    add(rules,
+        (rule){chosen, .origin = origin,
+               .reason =
+                   "lies in an If or a Loop, where pliant cannot let a rank depend on sizes"});
   else
     assume(rules, chosen, origin);
   return holds;
@@ -168,11 +171,13 @@ scalar rules_fix(rule_set *rules, sym e, const char *origin) {
     fail(STATUS_UNSUPPORTED, "inside an If or a Loop, this needs a value that is a constant");
   sym seen = observed(rules, e);
   if (!sym_is_const(seen)) {
-    sym used = sym_raw_apply(OP_ILT, DTYPE_I64, 2, (sym[]){sym_cast(e, DTYPE_I64), sym_int(e->pool, INT64_MIN)});
+    sym used = sym_raw_apply(OP_ILT, DTYPE_I64, 2,
+                             (sym[]){sym_cast(e, DTYPE_I64), sym_int(e->pool, INT64_MIN)});
     assume(rules, used, origin);
     fail(STATUS_ASSUMPTION, "it needs a value that only a call can give");
   }
-  if (seen->type != DTYPE_I64 && seen->value.f != seen->value.f) fail(STATUS_MODEL, "it was given NaN");
+  if (seen->type != DTYPE_I64 && seen->value.f != seen->value.f)
+    fail(STATUS_MODEL, "it was given NaN");
   assume(rules, sym_eq(e, seen), origin);
   return seen->value;
 }

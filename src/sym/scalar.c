@@ -7,7 +7,8 @@ const char *scalar_op_name(scalar_op op) {
 #define X(NAME, ...) #NAME,
                                       FLOAT_OPS(X) FLOAT_TESTS(X) INT_OPS(X)
 #undef X
-                                      "SELECT", "CAST"};
+                                          "SELECT",
+                                      "CAST"};
   return names[op];
 }
 
@@ -16,16 +17,17 @@ static scalar rounded(dtype type, double x) {
 }
 
 static scalar cast(dtype from, dtype to, scalar x) {
-  if (from != DTYPE_I64) return to == DTYPE_I64 ? (scalar){.i = float_to_int(x.f)} : rounded(to, x.f);
+  if (from != DTYPE_I64)
+    return to == DTYPE_I64 ? (scalar){.i = float_to_int(x.f)} : rounded(to, x.f);
   if (to == DTYPE_I64) return x;
   return (scalar){.f = to == DTYPE_F32 ? (float)x.i : (double)x.i};
 }
 
-#define CASE(NAME, T, field, arity, result) \
-  case OP_##NAME: { \
+#define CASE(NAME, T, field, arity, result)           \
+  case OP_##NAME: {                                   \
     T a = args[0].field, b = args[(arity) - 1].field; \
-    (void)b; \
-    return result; \
+    (void)b;                                          \
+    return result;                                    \
   }
 #define FLOAT_CASE(NAME, arity, value) CASE(NAME, double, f, arity, rounded(to, value))
 #define TEST_CASE(NAME, arity, value) CASE(NAME, double, f, arity, (scalar){.i = (value)})

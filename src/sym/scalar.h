@@ -10,8 +10,8 @@ typedef enum {
 #define X(NAME, ...) OP_##NAME,
   FLOAT_OPS(X) FLOAT_TESTS(X) INT_OPS(X)
 #undef X
-  OP_SELECT, // a ? b : c, where a is 0 or 1
-  OP_CAST,   // between I64, F32 and F64
+      OP_SELECT, // a ? b : c, where a is 0 or 1
+  OP_CAST,       // between I64, F32 and F64
   OP_COUNT,
 } scalar_op;
 

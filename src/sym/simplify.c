@@ -14,7 +14,9 @@ static sym make(scalar_op op, dtype type, int count, const sym *args) {
   return sym_constant(args[0]->pool, type, scalar_apply(op, args[0]->type, type, values));
 }
 
-static sym make2(scalar_op op, dtype type, sym a, sym b) { return make(op, type, 2, (sym[]){a, b}); }
+static sym make2(scalar_op op, dtype type, sym a, sym b) {
+  return make(op, type, 2, (sym[]){a, b});
+}
 
 // For operations that commute: constants go last, and the rest in order of id.
 static sym make_sorted(scalar_op op, dtype type, sym a, sym b) {

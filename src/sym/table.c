@@ -65,7 +65,7 @@ double sym_estimate(sym e, const int64_t *position) {
   int root = size_table_slot(&table, e);
   scalar *values = NEW(e->pool->arena, scalar, table.steps.count);
   bool fits = true;
-  for (int slot = 0; slot <= root; slot++) {
+  for (int slot = 0; slot < table.steps.count; slot++) {
     const table_step *step = &table.steps.items[slot];
     sym part = step->expression;
     if (part->kind == SYM_VAR)

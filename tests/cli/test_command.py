@@ -7,7 +7,11 @@ from support import command, model, normal
 
 import pliant
 
-DATA = model("float[B, 3] x, int64[B] n, float gain", "f = Cast<to=1>(n) c = Unsqueeze(f, one) s = Add(x, c) y = Mul(s, gain)", one=[1])
+DATA = model(
+    "float[B, 3] x, int64[B] n, float gain",
+    "f = Cast<to=1>(n) c = Unsqueeze(f, one) s = Add(x, c) y = Mul(s, gain)",
+    one=[1],
+)
 OTHERS = ["-i", "n=[1,2]", "-i", "gain=0.5"]
 X = normal(2, 3)
 Y = (X + np.float32([[1], [2]])) / 2
@@ -22,16 +26,26 @@ def run(tmp_path):
 
 @pytest.mark.parametrize("form", ["c", "fortran", "big_endian", "pb", "literal"])
 def test_run_reads_inputs_as_people_save_them(run, tmp_path, form):
-    np.save(tmp_path / "x.npy", {"fortran": np.asfortranarray(X), "big_endian": X.astype(">f4")}.get(form, X))
+    np.save(
+        tmp_path / "x.npy",
+        {"fortran": np.asfortranarray(X), "big_endian": X.astype(">f4")}.get(form, X),
+    )
     onnx.save_tensor(onnx.numpy_helper.from_array(X), tmp_path / "x.pb")
     value = {"pb": "x.pb", "literal": str(X.tolist())}.get(form, "x.npy")
     result = run("run", "m.onnx", "-i", f"x={value}", *OTHERS, "-o", "out/deep")
-    assert result.returncode == 0 and result.stdout.startswith("y: float32 2x3 [") and "device: cpu" in result.stderr
+    assert (
+        result.returncode == 0
+        and result.stdout.startswith("y: float32 2x3 [")
+        and "device: cpu" in result.stderr
+    )
     np.testing.assert_array_equal(np.load(tmp_path / "out/deep/y.npy"), Y, strict=True)
 
 
 def test_a_shape_gives_random_data_that_follows_the_seed(run):
-    outputs = [run("run", "m.onnx", "-i", f"x={shape}", *OTHERS, "--seed", seed).stdout for shape, seed in [("2x3", 1), ("2,3", 1), ("2x3", 2)]]
+    outputs = [
+        run("run", "m.onnx", "-i", f"x={shape}", *OTHERS, "--seed", seed).stdout
+        for shape, seed in [("2x3", 1), ("2,3", 1), ("2x3", 2)]
+    ]
     assert outputs[0] == outputs[1] != outputs[2]
 
 
@@ -51,7 +65,9 @@ def test_build_then_run_inspect_and_bench_the_engine(run, tmp_path):
     np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), Y)
     report = run("inspect", "m.pliant").stdout
     assert "precision: tf32" in report and "y: float32 [x[0], 3]" in report
-    timings = run("bench", "m.pliant", "-i", "x=2x3", *OTHERS, "--seconds", 0.01, "--profile").stdout
+    timings = run(
+        "bench", "m.pliant", "-i", "x=2x3", *OTHERS, "--seconds", 0.01, "--profile"
+    ).stdout
     assert "later runs: median" in timings and "the Mul that makes y" in timings
 
 
@@ -60,8 +76,16 @@ def test_build_then_run_inspect_and_bench_the_engine(run, tmp_path):
     [
         (["run", "m.onnx", *OTHERS], 1, "missing input: x"),
         (["run", "m.onnx", "-i", "x=2x3", "-i", "z=1", *OTHERS], 1, "no input named z"),
-        (["run", "m.onnx", "-i", "x=2x3", "-i", "n=x.npy", "-i", "gain=1"], 1, "n is float32, but must be int64"),
-        (["run", "m.onnx", "-i", "x=2x3", "-i", "n=[1.5,2]", "-i", "gain=1"], 1, "1.5 is not a value of type int64"),
+        (
+            ["run", "m.onnx", "-i", "x=2x3", "-i", "n=x.npy", "-i", "gain=1"],
+            1,
+            "n is float32, but must be int64",
+        ),
+        (
+            ["run", "m.onnx", "-i", "x=2x3", "-i", "n=[1.5,2]", "-i", "gain=1"],
+            1,
+            "1.5 is not a value of type int64",
+        ),
         (["run", "m.onnx", "-i", "x=[[1,2,3],[4]]", *OTHERS], 1, "rows differ in length"),
         (["run", "m.onnx", "-i", "x=5x3", *OTHERS], 1, "n axis 0 is 2, but must be 1 or 5"),
         (["run", "m.onnx", "-i", "x=gone.npy", *OTHERS], 1, "cannot open gone.npy"),

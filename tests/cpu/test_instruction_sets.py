@@ -22,16 +22,25 @@ def test_the_cap_is_respected(instruction_set):
 
 
 def test_products_of_every_width_and_height():
-    sizes = [(m, 3 + 41 * (m % 9), n) for m in (1, 2, 5, 7, 13, 110, 209) for n in (5, 16, 30, 48, 64, 130)]
-    check(model("float[M, K] a, float[K, N] b", "y = MatMul(a, b)"), [{"a": normal(m, k), "b": normal(k, n)} for m, k, n in sizes])
+    sizes = [
+        (m, 3 + 41 * (m % 9), n)
+        for m in (1, 2, 5, 7, 13, 110, 209)
+        for n in (5, 16, 30, 48, 64, 130)
+    ]
+    check(
+        model("float[M, K] a, float[K, N] b", "y = MatMul(a, b)"),
+        [{"a": normal(m, k), "b": normal(k, n)} for m, k, n in sizes],
+    )
 
 
 def test_convolution_attention_and_norm_together():
     data = model(
         "float[B, 20, T] x",
-        """c = Conv<pads=[4, 4], dilations=[2]>(x, w) t = Transpose<perm=[0, 2, 1]>(c) n = LayerNormalization(t, g)
+        """c = Conv<pads=[4, 4], dilations=[2]>(x, w) t = Transpose<perm=[0, 2, 1]>(c)
+        n = LayerNormalization(t, g)
         s = MatMul(n, c) p = Softmax(s) y = MatMul(p, t)""",
-        w=normal(24, 20, 5, scale=0.05), g=normal(24),
+        w=normal(24, 20, 5, scale=0.05),
+        g=normal(24),
     )
     check(data, [{"x": normal(1, 20, 1)}, {"x": normal(2, 20, 333)}])
 
@@ -48,7 +57,9 @@ FUNCTIONS = {
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_functions_are_within_four_units_in_the_last_place(name):
-    magnitudes = np.concatenate([np.geomspace(1e-30, 1e30, 20_000), np.linspace(0, 90, 50_000), [np.inf, np.nan]])
+    magnitudes = np.concatenate(
+        [np.geomspace(1e-30, 1e30, 20_000), np.linspace(0, 90, 50_000), [np.inf, np.nan]]
+    )
     x = np.concatenate([magnitudes, -magnitudes]).astype(np.float32)
     actual = pliant.load(model("float[N] x", f"y = {name}(x)"), "cpu").run({"x": x})["y"]
     with np.errstate(all="ignore"):

@@ -29,7 +29,9 @@ def test_layers_of_one_shape_share_one_kernel(fake_cuda, monkeypatch):
     assert fake_cuda.compiles - before == 1
 
 
-def test_kernels_come_from_the_cache_unless_it_is_damaged_or_shared(fake_cuda, monkeypatch, tmp_path):
+def test_kernels_come_from_the_cache_unless_it_is_damaged_or_shared(
+    fake_cuda, monkeypatch, tmp_path
+):
     monkeypatch.setenv("PLIANT_CACHE_DIR", str(tmp_path))
     data, calls = model("float[T] x", "y = Exp(x)"), [{"x": normal(5)}]
 

@@ -8,7 +8,12 @@ import pliant
 
 TOLERANCES = {"fp32": 2e-5, "tf32": 3e-3, "fp16": 4e-3, "bf16": 3e-2}
 
-LINEAR = model("float[B, T, 72] x", "p = MatMul(x, w) q = Add(p, b) y = Relu(q)", w=normal(72, 136), b=normal(136))
+LINEAR = model(
+    "float[B, T, 72] x",
+    "p = MatMul(x, w) q = Add(p, b) y = Relu(q)",
+    w=normal(72, 136),
+    b=normal(136),
+)
 ATTENTION = model(
     "float[B, 2, T, 24] q, float[B, 2, S, 24] k, float[B, 2, S, 40] v, float[B, 1, 1, S] mask",
     """kt = Transpose<perm=[0, 1, 3, 2]>(k) s = MatMul(q, kt) scaled = Mul(s, scale)
@@ -20,10 +25,19 @@ ATTENTION = model(
 def attention_call(batch, queries, keys, hidden):
     mask = np.zeros((batch, 1, 1, keys), np.float32)
     mask[0, ..., : keys * 2 // 3] = hidden
-    return {"q": normal(batch, 2, queries, 24), "k": normal(batch, 2, keys, 24, scale=1.1), "v": normal(batch, 2, keys, 40), "mask": mask}
+    return {
+        "q": normal(batch, 2, queries, 24),
+        "k": normal(batch, 2, keys, 24, scale=1.1),
+        "v": normal(batch, 2, keys, 40),
+        "mask": mask,
+    }
 
 
-ATTENTION_CALLS = [attention_call(1, 1, 1, 0), attention_call(2, 70, 33, -3.4e38), attention_call(1, 17, 150, -np.inf)]
+ATTENTION_CALLS = [
+    attention_call(1, 1, 1, 0),
+    attention_call(2, 70, 33, -3.4e38),
+    attention_call(1, 17, 150, -np.inf),
+]
 
 
 @pytest.mark.parametrize("precision", TOLERANCES)
@@ -42,7 +56,10 @@ def test_attention_is_fused_and_right(precision):
 def test_lower_precisions_really_round_and_fp32_does_not(precision):
     x = {"x": normal(1, 9, 72)}
     expected = oracle(LINEAR)(x)["y"]
-    errors = [np.abs(pliant.load(LINEAR, "cuda", p).run(x)["y"] - expected).max() for p in ("fp32", precision)]
+    errors = [
+        np.abs(pliant.load(LINEAR, "cuda", p).run(x)["y"] - expected).max()
+        for p in ("fp32", precision)
+    ]
     assert errors[0] < 2e-5 and errors[1] > 1e-3
 
 
@@ -59,16 +76,27 @@ def test_a_chain_of_convolutions_is_right_in_fp16():
         """a = Conv<pads=[3, 3, 3, 3], strides=[2, 2]>(x, w1, b1) r = Relu(a)
         p = MaxPool<kernel_shape=[3, 3], pads=[1, 1, 1, 1], strides=[2, 2]>(r)
         c = Conv<pads=[1, 1, 1, 1]>(p, w2) s = Add(c, p) y = GlobalAveragePool(s)""",
-        w1=normal(16, 3, 7, 7, scale=0.1), b1=normal(16), w2=normal(16, 16, 3, 3, scale=0.1),
+        w1=normal(16, 3, 7, 7, scale=0.1),
+        b1=normal(16),
+        w2=normal(16, 16, 3, 3, scale=0.1),
     )
-    check(data, [{"x": normal(1, 3, 9, 14)}, {"x": normal(2, 3, 45, 41)}], "cuda", "fp16", TOLERANCES["fp16"])
+    check(
+        data,
+        [{"x": normal(1, 3, 9, 14)}, {"x": normal(2, 3, 45, 41)}],
+        "cuda",
+        "fp16",
+        TOLERANCES["fp16"],
+    )
 
 
 def test_what_decides_a_size_stays_exact_in_fp16():
     data = model(
         "float[T, 64] x",
-        "d = MatMul(x, w) c = Ceil(d) n = ReduceSum<keepdims=0>(c) i = Cast<to=7>(n) y = Range(zero, i, one)",
-        w=np.abs(normal(64, 16, scale=9)), zero=0, one=1,
+        """d = MatMul(x, w) c = Ceil(d) n = ReduceSum<keepdims=0>(c) i = Cast<to=7>(n)
+        y = Range(zero, i, one)""",
+        w=np.abs(normal(64, 16, scale=9)),
+        zero=0,
+        one=1,
     )
     check(data, [{"x": np.abs(normal(5, 64))}], "cuda", "fp16")
 
@@ -76,9 +104,13 @@ def test_what_decides_a_size_stays_exact_in_fp16():
 def test_a_spelled_out_layer_norm_does_not_overflow_in_fp16():
     data = model(
         "float[T, 32] x",
-        """h = MatMul(x, w) m = ReduceMean(h, last) d = Sub(h, m) s = Pow(d, two) v = ReduceMean(s, last)
+        """h = MatMul(x, w) m = ReduceMean(h, last) d = Sub(h, m) s = Pow(d, two)
+        v = ReduceMean(s, last)
         e = Add(v, epsilon) r = Sqrt(e) n = Div(d, r) y = MatMul(n, w)""",
-        w=normal(32, 32), last=[-1], two=2.0, epsilon=1e-5,
+        w=normal(32, 32),
+        last=[-1],
+        two=2.0,
+        epsilon=1e-5,
     )
     check(data, [{"x": normal(3, 32, scale=300)}], "cuda", "fp16", TOLERANCES["fp16"])
 
@@ -86,8 +118,13 @@ def test_a_spelled_out_layer_norm_does_not_overflow_in_fp16():
 def test_a_mask_constant_saturates_in_fp16():
     data = model(
         "float[T, 16] x, bool[T, 16] keep",
-        "s = MatMul(x, w) masked = Where(keep, s, lowest) p = Softmax(masked) peak = ReduceMax(masked) y = MatMul(p, w)",
-        "y peak", w=normal(16, 16, scale=0.3), lowest=-3.4e38,
+        """s = MatMul(x, w) masked = Where(keep, s, lowest) p = Softmax(masked)
+        peak = ReduceMax(masked) y = MatMul(p, w)""",
+        "y peak",
+        w=normal(16, 16, scale=0.3),
+        lowest=-3.4e38,
     )
     inputs = {"x": normal(2, 16), "keep": np.arange(32).reshape(2, 16) > 20}
-    assert_close(pliant.load(data, "cuda", "fp16").run(inputs), oracle(data)(inputs), TOLERANCES["fp16"])
+    assert_close(
+        pliant.load(data, "cuda", "fp16").run(inputs), oracle(data)(inputs), TOLERANCES["fp16"]
+    )

@@ -74,10 +74,12 @@ static void run_block(unsigned threads) {
   } while (release(0, threads, AT_BLOCK_BARRIER));
 }
 
-void run_grid(host_kernel *kernel, const void *arguments, unsigned blocks, unsigned threads, unsigned shared_bytes) {
+void run_grid(host_kernel *kernel, const void *arguments, unsigned blocks, unsigned threads,
+              unsigned shared_bytes) {
   running = kernel;
   running_arguments = arguments;
-  block = (host_block){.grid = {blocks}, .shared = aligned_alloc(128, shared_bytes + 128), sync_block, sync_warp};
+  block = (host_block){
+      .grid = {blocks}, .shared = aligned_alloc(128, shared_bytes + 128), sync_block, sync_warp};
   if (!block.shared || threads > MOST_THREADS) abort();
   for (block.block.x = 0; block.block.x < blocks; block.block.x++) {
     memset(block.shared, 0xFF, shared_bytes); // NaN in every float type

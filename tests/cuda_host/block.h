@@ -16,7 +16,8 @@ typedef void host_kernel(const host_block *block, const void *arguments);
 
 #ifndef __cplusplus
 // Runs the blocks one after another. Aborts if threads wait at barriers that can't be passed.
-void run_grid(host_kernel *kernel, const void *arguments, unsigned blocks, unsigned threads, unsigned shared_bytes);
+void run_grid(host_kernel *kernel, const void *arguments, unsigned blocks, unsigned threads,
+              unsigned shared_bytes);
 #endif
 
 #endif

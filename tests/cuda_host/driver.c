@@ -1,7 +1,7 @@
 // A stand-in for the CUDA driver, which runs what nvrtc.c makes on the host.
 //
-// It is strict where a GPU is: device memory starts as NaN, ends at a page that faults, and can't be
-// touched by the host between calls; and calls need a current context.
+// It is strict where a GPU is: device memory starts as NaN, ends at a page that faults, and can't
+// be touched by the host between calls; and calls need a current context.
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -17,7 +17,13 @@
 
 #pragma GCC visibility push(default)
 
-enum { INVALID_VALUE = 1, INVALID_CONTEXT = 201, PAGE = 4096, MOST_ALLOCATIONS = 4096, MOST_NODES = 2048 };
+enum {
+  INVALID_VALUE = 1,
+  INVALID_CONTEXT = 201,
+  PAGE = 4096,
+  MOST_ALLOCATIONS = 4096,
+  MOST_NODES = 2048
+};
 
 // For tests to read and set.
 atomic_int fake_cuda_graphs_made, fake_cuda_live_objects;
@@ -64,7 +70,9 @@ static int close_memory(int result) {
 
 static allocation *find(const void *memory, size_t size) {
   for (allocation *a = allocations; a < allocations + MOST_ALLOCATIONS; a++)
-    if (a->pages && (const char *)memory >= a->memory && (const char *)memory + size <= a->memory + a->size) return a;
+    if (a->pages && (const char *)memory >= a->memory &&
+        (const char *)memory + size <= a->memory + a->size)
+      return a;
   return NULL;
 }
 
@@ -91,11 +99,17 @@ int cuInit(unsigned flags) { return flags ? INVALID_VALUE : 0; }
 int cuDriverGetVersion(int *version) { return give(version, 13000); }
 int cuDeviceGetCount(int *count) { return give(count, 1); }
 int cuDeviceGet(int *device, int ordinal) { return give(device, ordinal); }
-int cuDeviceGetName(char *name, int size, int device) { return snprintf(name, (size_t)size, "host GPU %d", device) < 0; }
-int cuDevicePrimaryCtxRetain(void **context, int device) { return !(*context = &allocations[device]); }
+int cuDeviceGetName(char *name, int size, int device) {
+  return snprintf(name, (size_t)size, "host GPU %d", device) < 0;
+}
+int cuDevicePrimaryCtxRetain(void **context, int device) {
+  return !(*context = &allocations[device]);
+}
 int cuCtxPushCurrent_v2(void *context) { return context && ++context_depth ? 0 : INVALID_CONTEXT; }
 int cuCtxPopCurrent_v2(void **context) { return context && context_depth-- ? 0 : INVALID_CONTEXT; }
-int cuGetErrorString(int error, const char **text) { return !(*text = error == INVALID_CONTEXT ? "invalid context" : "invalid value"); }
+int cuGetErrorString(int error, const char **text) {
+  return !(*text = error == INVALID_CONTEXT ? "invalid context" : "invalid value");
+}
 
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
   (void)device;
@@ -103,7 +117,10 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
   if (attribute == CU_CAPABILITY_MAJOR) return give(value, fake_cuda_capability / 10);
   if (attribute == CU_CAPABILITY_MINOR) return give(value, fake_cuda_capability % 10);
   if (attribute != CU_MOST_SHARED_BYTES) return INVALID_VALUE;
-  return give(value, (fake_cuda_capability == 75 ? 64 : fake_cuda_capability == 70 ? 96 : 227) << 10);
+  return give(value, (fake_cuda_capability == 75   ? 64
+                      : fake_cuda_capability == 70 ? 96
+                                                   : 227)
+                         << 10);
 }
 
 int cuMemAlloc_v2(void **memory, size_t size) {
@@ -116,7 +133,8 @@ int cuMemAlloc_v2(void **memory, size_t size) {
   size_t rounded = (size + 255) / 256 * 256, page_bytes = (size + PAGE - 1) / PAGE * PAGE;
   char *pages = mmap(NULL, page_bytes + PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   mprotect(pages, page_bytes, PROT_READ | PROT_WRITE);
-  *a = (allocation){memset(pages, 0xFF, page_bytes), pages + page_bytes - rounded, page_bytes, size};
+  *a =
+      (allocation){memset(pages, 0xFF, page_bytes), pages + page_bytes - rounded, page_bytes, size};
   *memory = a->memory;
   fake_cuda_live_objects++;
   return close_memory(0);
@@ -136,17 +154,25 @@ int cuMemFree_v2(void *memory) {
 static int copy(void *to, const void *from, size_t size, bool to_device, bool from_device) {
   NEEDS_CONTEXT;
   open_memory();
-  if (!find(to, size) == to_device || !find(from, size) == from_device) return close_memory(INVALID_VALUE);
+  if (!find(to, size) == to_device || !find(from, size) == from_device)
+    return close_memory(INVALID_VALUE);
   memmove(to, from, size);
   return close_memory(0);
 }
 
 // All work is done by the time a call returns, so streams and events mean nothing.
 #pragma GCC diagnostic ignored "-Wunused-parameter"
+// NOLINTBEGIN(misc-unused-parameters)
 
-int cuMemcpyHtoDAsync_v2(void *to, const void *from, size_t size, void *stream) { return copy(to, from, size, true, false); }
-int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t size, void *stream) { return copy(to, from, size, false, true); }
-int cuMemcpyDtoDAsync_v2(void *to, const void *from, size_t size, void *stream) { return copy(to, from, size, true, true); }
+int cuMemcpyHtoDAsync_v2(void *to, const void *from, size_t size, void *stream) {
+  return copy(to, from, size, true, false);
+}
+int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t size, void *stream) {
+  return copy(to, from, size, false, true);
+}
+int cuMemcpyDtoDAsync_v2(void *to, const void *from, size_t size, void *stream) {
+  return copy(to, from, size, true, true);
+}
 int cuMemHostAlloc(void **memory, size_t size, unsigned flags) { return create(memory, size); }
 int cuMemFreeHost(void *memory) { return destroy(memory); }
 int cuStreamCreate(void **stream, unsigned flags) { return create(stream, 1); }
@@ -157,8 +183,13 @@ int cuEventCreate(void **event, unsigned flags) { return create(event, 1); }
 int cuEventDestroy_v2(void *event) { return destroy(event); }
 int cuEventRecord(void *event, void *stream) { return !event; }
 int cuEventElapsedTime(float *milliseconds, void *start, void *end) { return !(*milliseconds = 1); }
-int cuFuncSetAttribute(void *function, int attribute, int value) { return value > (fake_cuda_capability == 75 ? 64 : 227) << 10; }
-int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, void *function, int threads, size_t shared) { return give(blocks, 1); }
+int cuFuncSetAttribute(void *function, int attribute, int value) {
+  return value > (fake_cuda_capability == 75 ? 64 : 227) << 10;
+}
+int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, void *function, int threads,
+                                                size_t shared) {
+  return give(blocks, 1);
+}
 
 int cuModuleLoadData(void **module, const char *image) {
   NEEDS_CONTEXT;
@@ -178,17 +209,20 @@ int cuModuleUnload(void *module) {
   return dlclose(module);
 }
 
-int cuModuleGetFunction(void **function, void *module, const char *name) { return !(*function = module) || strcmp(name, "kernel") != 0; }
+int cuModuleGetFunction(void **function, void *module, const char *name) {
+  return !(*function = module) || strcmp(name, "kernel") != 0;
+}
 
 static int run(const cu_kernel_node *n, const void *arguments) {
   NEEDS_CONTEXT;
   open_memory();
-  run_grid((host_kernel *)dlsym(n->function, "entry"), arguments, n->grid[0], n->block[0], n->shared_bytes);
+  run_grid((host_kernel *)dlsym(n->function, "entry"), arguments, n->grid[0], n->block[0],
+           n->shared_bytes);
   return close_memory(0);
 }
 
-int cuLaunchKernel(void *function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz, unsigned shared,
-                   void *stream, void **arguments, void **extra) {
+int cuLaunchKernel(void *function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
+                   unsigned bz, unsigned shared, void *stream, void **arguments, void **extra) {
   return run(&(cu_kernel_node){function, {gx}, {bx}, shared}, *arguments);
 }
 
@@ -202,7 +236,8 @@ int cuGraphDestroy(graph *g) {
   return destroy(g);
 }
 
-int cuGraphAddKernelNode(void **node, graph *g, const void **after, size_t count, const cu_kernel_node *n) {
+int cuGraphAddKernelNode(void **node, graph *g, const void **after, size_t count,
+                         const cu_kernel_node *n) {
   if (g->count == MOST_NODES) return INVALID_VALUE;
   launch *l = *node = &g->launches[g->count++];
   l->node = *n;
@@ -211,13 +246,15 @@ int cuGraphAddKernelNode(void **node, graph *g, const void **after, size_t count
   return 0;
 }
 
-int cuGraphAddDependencies_v2(graph *g, launch *const *from, launch *const *to, const cu_edge *edge, size_t count) {
+int cuGraphAddDependencies_v2(graph *g, launch *const *from, launch *const *to, const cu_edge *edge,
+                              size_t count) {
   g->edges += *from + 1 == *to;
   return fake_cuda_capability < 90 ? INVALID_VALUE : 0;
 }
 
 int cuGraphInstantiate_v2(graph **copy, const graph *g, void **failed, char *log, size_t size) {
-  if (g->edges != g->count - 1 || cuGraphCreate(copy, 0)) return INVALID_VALUE; // it must be one chain
+  if (g->edges != g->count - 1 || cuGraphCreate(copy, 0))
+    return INVALID_VALUE; // it must be one chain
   memcpy((*copy)->launches, g->launches, (size_t)g->count * sizeof(launch));
   (*copy)->count = g->count;
   fake_cuda_graphs_made++;
@@ -228,6 +265,8 @@ int cuGraphExecDestroy(graph *g) { return cuGraphDestroy(g); }
 
 int cuGraphLaunch(const graph *g, void *stream) {
   int result = 0;
-  for (int k = 0; k < g->count && !result; k++) result = run(&g->launches[k].node, g->launches[k].arguments);
+  for (int k = 0; k < g->count && !result; k++)
+    result = run(&g->launches[k].node, g->launches[k].arguments);
   return result;
 }
+// NOLINTEND(misc-unused-parameters)

@@ -23,22 +23,30 @@ typedef struct {
   uint64_t size;
 } program;
 
-static const char ENTRY[] = "\n#define EXPORT extern \"C\" __attribute__((visibility(\"default\")))\n"
-                            "EXPORT const unsigned argument_bytes = sizeof(arguments);\n"
-                            "EXPORT void entry(const host_block *b, const arguments *a) { host = b; kernel(*a); }\n";
+static const char ENTRY[] =
+    "\n#define EXPORT extern \"C\" __attribute__((visibility(\"default\")))\n"
+    "EXPORT const unsigned argument_bytes = sizeof(arguments);\n"
+    "EXPORT void entry(const host_block *b, const arguments *a) { host = b; kernel(*a); }\n";
 
-int nvrtcCreateProgram(program **p, const char *source, const char *name, int count, const char *const *headers, const char *const *names) {
+int nvrtcCreateProgram(program **p, const char *source, const char *name, int count,
+                       const char *const *headers, const char *const *names) {
   (void)name;
   *p = malloc(sizeof **p);
   if (*p) **p = (program){source, headers, names, count};
   return !*p;
 }
 
-#define REAL(name, ...) ((int (*)())dlsym(library, "nvrtc" #name))(__VA_ARGS__)
+int nvrtcCompileProgram(program *p, int count, const char *const *options);
+int nvrtcGetProgramLogSize(const program *p, size_t *size);
+int nvrtcGetProgramLog(const program *p, char *log);
+int nvrtcDestroyProgram(program **p);
+
+#define REAL(name, ...) ((__typeof__(&nvrtc##name))dlsym(library, "nvrtc" #name))(__VA_ARGS__)
 
 static int compile_for_gpu(program *p, int count, const char *const *options) {
   const char *path = getenv("FAKE_NVRTC_REAL");
-  void *library = path ? dlopen(path, RTLD_NOW) : NULL, *real = NULL;
+  void *library = path ? dlopen(path, RTLD_NOW) : NULL;
+  program *real = NULL;
   if (!library) return snprintf(p->log, sizeof p->log, "FAKE_NVRTC_REAL does not name NVRTC");
   REAL(CreateProgram, &real, p->source, "kernel.cu", p->header_count, p->headers, p->names);
   int result = REAL(CompileProgram, real, count, options);
@@ -65,21 +73,44 @@ static void write_file(const char *folder, const char *name, const char *text, c
 
 static int compile_for_host(program *p, const char *folder) {
   for (int k = 0; k < p->header_count; k++)
-    write_file(folder, p->names[k], strstr(p->names[k], "arch.cuh") ? "#include \"" HOST_FOLDER "/arch.cuh\"" : p->headers[k], "");
+    write_file(folder, p->names[k],
+               strstr(p->names[k], "arch.cuh") ? "#include \"" HOST_FOLDER "/arch.cuh\""
+                                               : p->headers[k],
+               "");
   write_file(folder, "kernel.cc", p->source, ENTRY);
   char source[256], output[256];
   snprintf(source, sizeof source, "%s/kernel.cc", folder);
   snprintf(output, sizeof output, "%s/kernel.so", folder);
   // A misaligned access is a fault on a GPU, so it traps here too.
-  const char *command[] = {"c++", "-std=c++17", "-Og", "-w", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-exceptions",
-                           "-fno-strict-aliasing", "-fwrapv", "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error",
-                           "-nodefaultlibs", "-I", folder, source, "-o", output, "-lm", "-lc", "-lgcc", NULL};
+  const char *command[] = {"c++",
+                           "-std=c++17",
+                           "-Og",
+                           "-w",
+                           "-shared",
+                           "-fPIC",
+                           "-fvisibility=hidden",
+                           "-fno-exceptions",
+                           "-fno-strict-aliasing",
+                           "-fwrapv",
+                           "-fsanitize=alignment",
+                           "-fsanitize-undefined-trap-on-error",
+                           "-nodefaultlibs",
+                           "-I",
+                           folder,
+                           source,
+                           "-o",
+                           output,
+                           "-lm",
+                           "-lc",
+                           "-lgcc",
+                           NULL};
   pid_t child;
   int status = 1;
-  if (!posix_spawnp(&child, *command, NULL, NULL, (char *const *)command, environ)) waitpid(child, &status, 0);
-  FILE *file = status ? NULL : fopen(output, "rb");
+  if (!posix_spawnp(&child, *command, NULL, NULL, (char *const *)command, environ))
+    waitpid(child, &status, 0);
   struct stat info;
-  if (!file || fstat(fileno(file), &info)) return snprintf(p->log, sizeof p->log, "c++ failed on:\n%s", p->source);
+  FILE *file = status || stat(output, &info) ? NULL : fopen(output, "rb");
+  if (!file) return snprintf(p->log, sizeof p->log, "c++ failed on:\n%s", p->source);
   p->library = malloc((size_t)info.st_size);
   p->size = fread(p->library, 1, (size_t)info.st_size, file);
   return fclose(file);

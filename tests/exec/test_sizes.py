@@ -15,7 +15,10 @@ def test_axes_with_different_names_broadcast_at_run_time_in_one_variant(device):
 
 def test_a_shared_name_does_not_forbid_broadcasting(device):
     data = model("float[N] a, float[N] b", "y = Sub(a, b)")
-    calls = [{"a": normal(a), "b": normal(b, scale=2)} for a, b in [(1, 1), (5, 5), (1, 4), (6, 1), (2, 2)]]
+    calls = [
+        {"a": normal(a), "b": normal(b, scale=2)}
+        for a, b in [(1, 1), (5, 5), (1, 4), (6, 1), (2, 2)]
+    ]
     check(data, calls[:2], device)
     check(data, calls, device, variants=2)
 
@@ -28,9 +31,12 @@ def test_a_shared_name_does_not_make_axes_equal(device):
 def test_arithmetic_on_shapes_needs_no_kernel():
     data = model(
         "float[B, T, 6] x",
-        """s = Shape(x) b = Gather(s, zero) t = Gather(s, one) n = Mul(b, t) target = Concat<axis=0>(n, rest)
+        """s = Shape(x) b = Gather(s, zero) t = Gather(s, one) n = Mul(b, t)
+        target = Concat<axis=0>(n, rest)
         r = Reshape<allowzero=1>(x, target) y = Relu(r)""",
-        zero=[0], one=[1], rest=[2, 3],
+        zero=[0],
+        one=[1],
+        rest=[2, 3],
     )
     engine = check(data, [{"x": normal(2, 5, 6)}, {"x": normal(0, 5, 6)}])
     assert kernels(engine) == {"map": 1}
@@ -48,27 +54,49 @@ def test_a_size_computed_in_float32_rounds_as_float32_does():
 def test_a_length_that_comes_from_data(device):
     data = model(
         "float[T] durations",
-        """whole = Ceil(durations) total = ReduceSum<keepdims=0>(whole) frames = Range(zero, total, one)
+        """whole = Ceil(durations) total = ReduceSum<keepdims=0>(whole)
+        frames = Range(zero, total, one)
         ends = CumSum(whole, axis) column = Unsqueeze(frames, axes) y = Less(column, ends)""",
-        zero=0.0, one=1.0, axis=0, axes=[1],
+        zero=0.0,
+        one=1.0,
+        axis=0,
+        axes=[1],
     )
-    engine = check(data, [{"durations": np.array(d, np.float32)} for d in ([1.5], [0, 0], [2, 30.2, 1])], device)
+    engine = check(
+        data,
+        [{"durations": np.array(d, np.float32)} for d in ([1.5], [0, 0], [2, 30.2, 1])],
+        device,
+    )
     assert engine.output_shapes({"durations": (5,)}) == {"y": (None, 5)}
 
 
 def test_masked_assignment_with_none_some_or_all_selected(device):
     data = model(
         "float[B, T] x",
-        """mask = Greater(x, zero) found = NonZero(mask) places = Transpose(found) picked = GatherND(x, places)
+        """mask = Greater(x, zero) found = NonZero(mask) places = Transpose(found)
+        picked = GatherND(x, places)
         roots = Sqrt(picked) y = ScatterND(x, places, roots)""",
-        "y places", zero=0.0,
+        "y places",
+        zero=0.0,
     )
-    check(data, [{"x": x} for x in (normal(3, 50), -np.abs(normal(2, 3)), np.abs(normal(1, 4)), normal(0, 3))], device)
+    check(
+        data,
+        [
+            {"x": x}
+            for x in (normal(3, 50), -np.abs(normal(2, 3)), np.abs(normal(1, 4)), normal(0, 3))
+        ],
+        device,
+    )
 
 
 def test_a_shape_given_as_an_input(device):
     data = model("float[N] x, int64[2] shape", "r = Reshape(x, shape) y = Transpose(r)")
-    check(data, [{"x": normal(12), "shape": np.array(s)} for s in ([3, 4], [2, 6], [6, -1], [3, -1])], device, variants=2)
+    check(
+        data,
+        [{"x": normal(12), "shape": np.array(s)} for s in ([3, 4], [2, 6], [6, -1], [3, -1])],
+        device,
+        variants=2,
+    )
 
 
 def test_a_rank_that_depends_on_a_size(device):
@@ -97,17 +125,37 @@ def test_an_if_on_data_whose_branches_differ_in_shape(device):
 def test_a_loop_whose_state_grows_until_the_data_stops_it(device):
     data = model(
         "float[N] x, int64 trips, float limit",
-        """y, sums = Loop<body = step (int64 i, bool go, float[?] state) => (bool more, float[?] next, float sum) {
-            sum = ReduceSum<keepdims=0>(state) count = Cast<to=1>(i) both = Add(sum, count) last = Unsqueeze(both, axes)
+        """y, sums = Loop<body = step (int64 i, bool go, float[?] state)
+        => (bool more, float[?] next, float sum) {
+            sum = ReduceSum<keepdims=0>(state) count = Cast<to=1>(i) both = Add(sum, count)
+            last = Unsqueeze(both, axes)
             next = Concat<axis=0>(state, last) more = Less(sum, limit) }>(trips, yes, x)""",
-        "y sums", axes=[0], yes=True,
+        "y sums",
+        axes=[0],
+        yes=True,
     )
     cases = [(2, 5, 1e9), (1, 90, 300), (3, 1, 0), (2, 0, 0)]
-    check(data, [{"x": np.ones(n, np.float32), "trips": np.array(t), "limit": np.array(limit, np.float32)} for n, t, limit in cases], device)
+    check(
+        data,
+        [
+            {
+                "x": np.ones(n, np.float32),
+                "trips": np.array(t),
+                "limit": np.array(limit, np.float32),
+            }
+            for n, t, limit in cases
+        ],
+        device,
+    )
 
 
 def test_an_output_that_is_an_input_a_constant_or_another_output(device):
-    data = model("float[N] x", "same = Identity(x) fixed = Identity(k) y = Relu(x) again = Identity(y)", "same fixed y again", k=normal(100))
+    data = model(
+        "float[N] x",
+        "same = Identity(x) fixed = Identity(k) y = Relu(x) again = Identity(y)",
+        "same fixed y again",
+        k=normal(100),
+    )
     check(data, [{"x": normal(4)}], device)
 
 
@@ -115,8 +163,13 @@ def test_an_output_that_is_an_input_a_constant_or_another_output(device):
 def test_results_do_not_depend_on_the_number_of_threads(threads):
     data = model(
         "float[B, 16, T] x",
-        "c = Conv<pads=[2, 2]>(x, w) n = RandomUniformLike(c) s = Add(c, n) p = Softmax(s) y = ReduceSum(s)",
-        "p y", w=normal(80, 16, 5),
+        """c = Conv<pads=[2, 2]>(x, w) n = RandomUniformLike(c) s = Add(c, n) p = Softmax(s)
+        y = ReduceSum(s)""",
+        "p y",
+        w=normal(80, 16, 5),
     )
-    one, many = (pliant.load(data, "cpu", threads=n).run({"x": normal(2, 16, 900)}, seed=5) for n in (1, threads))
+    one, many = (
+        pliant.load(data, "cpu", threads=n).run({"x": normal(2, 16, 900)}, seed=5)
+        for n in (1, threads)
+    )
     assert all(np.array_equal(one[name], many[name]) for name in one)

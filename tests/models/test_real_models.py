@@ -1,4 +1,4 @@
-"""Real models across their ranges, each from one engine, against ONNX Runtime. `make test-models`."""
+"""Real models across their ranges, each from one engine, against ONNX Runtime."""
 
 import functools
 import itertools
@@ -12,8 +12,39 @@ from support import HAS_GPU
 import pliant
 
 SIZES = {
-    "piper": [(n,) for n in (100, 1, 2, 3, 4, 5, 6, 9, 16, 31, 32, 33, 50, 64, 77, 128, 150, 199, 257, 333, 400)],
-    "minilm": [*itertools.product((1, 3, 8), (1, 2, 17, 64, 129, 512)), (32, 1), (17, 255), (32, 128), (32, 512)],
+    "piper": [
+        (n,)
+        for n in (
+            100,
+            1,
+            2,
+            3,
+            4,
+            5,
+            6,
+            9,
+            16,
+            31,
+            32,
+            33,
+            50,
+            64,
+            77,
+            128,
+            150,
+            199,
+            257,
+            333,
+            400,
+        )
+    ],
+    "minilm": [
+        *itertools.product((1, 3, 8), (1, 2, 17, 64, 129, 512)),
+        (32, 1),
+        (17, 255),
+        (32, 128),
+        (32, 512),
+    ],
     "resnet50": [(n,) for n in (*range(1, 18), 24, 31, 32)],
 }
 SETTINGS = [("cpu", "fp32")] + [("cuda", p) for p in ("fp32", "tf32", "fp16", "bf16") if HAS_GPU]
@@ -34,18 +65,32 @@ def test_one_engine_matches_onnx_runtime_at_every_size(name, device, precision):
         (actual,) = engine.run(MODELS[name].inputs(size)).values()
         assert actual.shape == expected.shape, size
         assert snr(expected, actual) >= MODELS[name].least_snr(precision), size
-        worst_snr, worst_error = min(worst_snr, snr(expected, actual)), max(worst_error, np.abs(actual - expected).max())
-    print(f"\n{name}, {engine.device}, {precision}: {len(SIZES[name])} sizes, {worst_snr:.1f} dB, error {worst_error:.1e}")
+        worst_snr, worst_error = (
+            min(worst_snr, snr(expected, actual)),
+            max(worst_error, np.abs(actual - expected).max()),
+        )
+    print(
+        f"\n{name}, {engine.device}, {precision}: {len(SIZES[name])} sizes,"
+        f" {worst_snr:.1f} dB, error {worst_error:.1e}"
+    )
     assert engine.variant_count == 1
     if precision == "fp32" and name != "piper":
         assert worst_error <= 1e-3
 
 
 @pytest.mark.parametrize(("device", "precision"), SETTINGS[:1] + SETTINGS[3:4])
-def test_the_voice_speaks_a_ragged_batch_with_noise_and_survives_saving(tmp_path, device, precision):
+def test_the_voice_speaks_a_ragged_batch_with_noise_and_survives_saving(
+    tmp_path, device, precision
+):
     engine = pliant.load(MODELS["piper"].path(), device, precision)
     engine.save(tmp_path / "voice")
-    inputs = {"input": np.arange(60).reshape(3, 20) + 10, "input_lengths": [20, 4, 11], "scales": [0.667, 1, 0.8]}
+    inputs = {
+        "input": np.arange(60).reshape(3, 20) + 10,
+        "input_lengths": [20, 4, 11],
+        "scales": [0.667, 1, 0.8],
+    }
     audio = engine.run(inputs, seed=3)["output"]
     assert audio.shape[:3] == (3, 1, 1) and np.isfinite(audio).all() and audio.std() > 0.005
-    np.testing.assert_array_equal(pliant.load(tmp_path / "voice", device).run(inputs, seed=3)["output"], audio)
+    np.testing.assert_array_equal(
+        pliant.load(tmp_path / "voice", device).run(inputs, seed=3)["output"], audio
+    )

@@ -14,9 +14,11 @@ SUITE = Path(onnx.__file__).parent / "backend/test/data/node"
 REFUSAL = re.compile(r"does not support|takes only tensors|reads opsets|supports only")
 # Random operators have no one right answer.
 RANDOM = {"Bernoulli", "RandomUniformLike"}
-# With align_corners, these two divide by the output's length before it is rounded down. ONNX Runtime
+# With align_corners, these two divide by the output's length before rounding. ONNX Runtime
 # and PyTorch divide by its true length, as pliant does, so they are compared with ONNX Runtime.
-AS_ONNX_RUNTIME = {f"test_resize_downsample_scales_{mode}_align_corners" for mode in ("linear", "cubic")}
+AS_ONNX_RUNTIME = {
+    f"test_resize_downsample_scales_{mode}_align_corners" for mode in ("linear", "cubic")
+}
 
 
 def read(folder, prefix):
@@ -37,7 +39,9 @@ def outcome(folder, device, dynamic):
     try:
         engine = pliant.load(proto.SerializeToString(), device)
         for data in sorted(folder.glob("test_data_set_*")):
-            inputs = dict(zip((value.name for value in proto.graph.input), read(data, "input"), strict=True))
+            inputs = dict(
+                zip((value.name for value in proto.graph.input), read(data, "input"), strict=True)
+            )
             wanted = read(data, "output")
             if folder.name in AS_ONNX_RUNTIME:
                 wanted = list(oracle(proto.SerializeToString())(inputs).values())
@@ -48,10 +52,18 @@ def outcome(folder, device, dynamic):
                 if expected.dtype.kind in "biu":
                     np.testing.assert_array_equal(actual, expected)
                 else:
-                    rtol = 2**-6 if expected.dtype.name == "bfloat16" else 1e-3  # as the suite's runner does
-                    np.testing.assert_allclose(actual.astype(np.float64), expected.astype(np.float64), rtol=rtol, atol=1e-7)
+                    rtol = (
+                        2**-6 if expected.dtype.name == "bfloat16" else 1e-3
+                    )  # as the suite's runner does
+                    np.testing.assert_allclose(
+                        actual.astype(np.float64), expected.astype(np.float64), rtol=rtol, atol=1e-7
+                    )
     except (pliant.Error, AssertionError) as error:
-        return "refused" if isinstance(error, pliant.Error) and REFUSAL.search(str(error)) else str(error)[:400]
+        return (
+            "refused"
+            if isinstance(error, pliant.Error) and REFUSAL.search(str(error))
+            else str(error)[:400]
+        )
     return "passed"
 
 
@@ -60,6 +72,10 @@ def outcome(folder, device, dynamic):
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
 @pytest.mark.parametrize("part", range(8))
 def test_no_node_test_gives_a_wrong_result(device, dynamic, part):
-    outcomes = {folder.name: outcome(folder, device, dynamic) for folder in sorted(SUITE.iterdir())[part::8]}
-    assert {name: text for name, text in outcomes.items() if text not in ("passed", "refused")} == {}
+    outcomes = {
+        folder.name: outcome(folder, device, dynamic) for folder in sorted(SUITE.iterdir())[part::8]
+    }
+    assert {
+        name: text for name, text in outcomes.items() if text not in ("passed", "refused")
+    } == {}
     assert list(outcomes.values()).count("passed") >= 130

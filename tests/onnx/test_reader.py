@@ -38,9 +38,11 @@ def test_every_truncation_is_refused():
 def test_damaged_models_are_refused_or_run_but_never_crash():
     small = model(
         "float[B, 2, T] x",
-        """c = Conv<pads=[1, 1], strides=[2]>(x, w) s = Shape(c) r = Reshape(c, s) t = Transpose<perm=[0, 2, 1]>(r)
+        """c = Conv<pads=[1, 1], strides=[2]>(x, w) s = Shape(c) r = Reshape(c, s)
+        t = Transpose<perm=[0, 2, 1]>(r)
         p = Softmax(t) g = Gather<axis=2>(p, i) y = ReduceSum(g, i)""",
-        w=normal(3, 2, 2), i=[1, 2],
+        w=normal(3, 2, 2),
+        i=[1, 2],
     )
     rng, ran = np.random.default_rng(0), 0
     for _ in range(3000):
@@ -56,8 +58,12 @@ def test_damaged_models_are_refused_or_run_but_never_crash():
 
 
 def test_all_unknown_operators_are_listed_at_once():
-    data = model("float[N] x", "a = Frobnicate(x) b = Frobnicate(a) c = com.example.Twist(b) y = Relu(c)")
-    with pytest.raises(pliant.Error, match=r"(?s)2 operators.*Frobnicate.* and 1 more.*com\.example\.Twist"):
+    data = model(
+        "float[N] x", "a = Frobnicate(x) b = Frobnicate(a) c = com.example.Twist(b) y = Relu(c)"
+    )
+    with pytest.raises(
+        pliant.Error, match=r"(?s)2 operators.*Frobnicate.* and 1 more.*com\.example\.Twist"
+    ):
         pliant.load(data, "cpu")
 
 
@@ -68,14 +74,22 @@ def test_a_node_that_makes_no_sense_is_named():
 
 def test_weights_listed_as_inputs_are_not_asked_for():
     proto = onnx.load_from_string(DATA)
-    proto.graph.input.append(onnx.helper.make_tensor_value_info("w", onnx.TensorProto.FLOAT, [40, 7]))
+    proto.graph.input.append(
+        onnx.helper.make_tensor_value_info("w", onnx.TensorProto.FLOAT, [40, 7])
+    )
     assert [tensor.name for tensor in check(proto.SerializeToString(), [X]).inputs] == ["x"]
 
 
 def save_with_side_file(folder, location="weights.bin"):
     folder.mkdir()
     path = folder / "model.onnx"
-    onnx.save(onnx.load_from_string(DATA), path, save_as_external_data=True, location="weights.bin", size_threshold=0)
+    onnx.save(
+        onnx.load_from_string(DATA),
+        path,
+        save_as_external_data=True,
+        location="weights.bin",
+        size_threshold=0,
+    )
     proto = onnx.load(path, load_external_data=False)
     for tensor in proto.graph.initializer:
         tensor.external_data[0].value = location

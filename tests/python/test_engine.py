@@ -26,7 +26,14 @@ def misaligned(array):
 
 @pytest.mark.parametrize(
     "form",
-    [np.asfortranarray, lambda x: x.astype(">f4"), lambda x: np.repeat(x, 2, 1)[:, ::2], np.ndarray.tolist, OnlyDLPack, misaligned],
+    [
+        np.asfortranarray,
+        lambda x: x.astype(">f4"),
+        lambda x: np.repeat(x, 2, 1)[:, ::2],
+        np.ndarray.tolist,
+        OnlyDLPack,
+        misaligned,
+    ],
     ids=["fortran", "big_endian", "strided", "lists", "dlpack", "misaligned"],
 )
 def test_an_input_may_come_in_any_form(device, form):
@@ -34,7 +41,15 @@ def test_an_input_may_come_in_any_form(device, form):
     np.testing.assert_array_equal(engine.run({"x": form(X)})["y"], engine.run({"x": X})["y"])
 
 
-@pytest.mark.parametrize(("value", "message"), [([1.5], "holds a number that is not"), ([[1], [1, 2]], "not a rectangular"), ("1", "is str"), (np.array(["a"]), "has the type")])
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        ([1.5], "holds a number that is not"),
+        ([[1], [1, 2]], "not a rectangular"),
+        ("1", "is str"),
+        (np.array(["a"]), "has the type"),
+    ],
+)
 def test_what_is_not_a_tensor_of_the_right_kind_is_refused(value, message):
     with pytest.raises(pliant.Error, match=f"n .*{message}"):
         pliant.load(model("int64[N] n", "y = Neg(n)"), "cpu").run({"n": value})
@@ -56,7 +71,15 @@ def test_an_engine_describes_itself():
     assert issubclass(pliant.ShapeError, pliant.Error)
 
 
-@pytest.mark.parametrize(("name", "dtype"), [("float16", np.float16), ("bfloat16", ml_dtypes.bfloat16), ("bool", bool), ("uint8", np.uint8)])
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [
+        ("float16", np.float16),
+        ("bfloat16", ml_dtypes.bfloat16),
+        ("bool", bool),
+        ("uint8", np.uint8),
+    ],
+)
 def test_small_types_go_in_and_out(device, name, dtype):
     x = np.arange(6).reshape(2, 3).astype(dtype)
     y = pliant.load(model(f"{name}[A, B] x", "y = Transpose(x)"), device).run({"x": x})["y"]

@@ -6,13 +6,16 @@
 
 #include "support.h"
 
-static void put_text(text *out, uint32_t number, text inner) { wire_put_bytes(out, number, inner.data, inner.size); }
+static void put_text(text *out, uint32_t number, text inner) {
+  wire_put_bytes(out, number, inner.data, inner.size);
+}
 
 // y = x with its elements in reverse order, which goes wrong if the two share memory unguarded.
 static pliant_engine *load_reversal(void) {
   arena a = {0};
   text graph = {&a}, node = {&a}, file = {&a};
-  static const char input[] = "\x0a\x01x\x12\x0a\x0a\x08\x08\x01\x12\x04\x0a\x02\x12\x00"; // float x[?]
+  static const char input[] =
+      "\x0a\x01x\x12\x0a\x0a\x08\x08\x01\x12\x04\x0a\x02\x12\x00"; // float x[?]
   wire_put_bytes(&graph, GRAPH_INPUT, input, sizeof input - 1);
   wire_put_bytes(&graph, GRAPH_OUTPUT, "\x0a\x01y", 3);
   for (int k = 0; k < 2; k++) {
@@ -60,15 +63,19 @@ static int tear_down(void **state) {
   return 0;
 }
 
-static void *give(void *user, int output, size_t size) { return output == 0 && size == LENGTH * sizeof(float) ? user : NULL; }
+static void *give(void *user, int output, size_t size) {
+  return output == 0 && size == LENGTH * sizeof(float) ? user : NULL;
+}
 
 static void an_output_may_lie_over_its_input_at_any_address(void **state) {
   fixture *f = *state;
   const pliant_tensor *y;
   char *place = (char *)f->data + 1;
-  assert_null(pliant_run(f->context, &f->x, 1, &(pliant_run_options){.allocate = give, .user = place}, &y));
+  assert_null(
+      pliant_run(f->context, &f->x, 1, &(pliant_run_options){.allocate = give, .user = place}, &y));
   assert_ptr_equal(y->data, place);
-  for (int k = 0; k < LENGTH; k++) assert_true(pliant_element_get(PLIANT_FLOAT32, place, k) == LENGTH - 1 - k);
+  for (int k = 0; k < LENGTH; k++)
+    assert_true(pliant_element_get(PLIANT_FLOAT32, place, k) == LENGTH - 1 - k);
 }
 
 static void an_output_may_be_the_next_input(void **state) {
@@ -96,16 +103,19 @@ static void misuse_is_an_error_and_the_context_still_works(void **state) {
   expect_error(pliant_run(f->context, twice, 2, NULL, &y), PLIANT_ERROR_INPUT, "x is given twice");
   expect_error(pliant_run(f->context, &negative, 1, NULL, &y), PLIANT_ERROR_SHAPE, "negative");
   expect_error(pliant_run(f->context, &empty, 1, NULL, &y), PLIANT_ERROR_ARGUMENT, "x has no data");
-  expect_error(pliant_run(f->context, &f->x, 1, &(pliant_run_options){.allocate = give}, &y), PLIANT_ERROR_MEMORY, "output y needs 20000 bytes");
+  expect_error(pliant_run(f->context, &f->x, 1, &(pliant_run_options){.allocate = give}, &y),
+               PLIANT_ERROR_MEMORY, "output y needs 20000 bytes");
   assert_null(pliant_run(f->context, &f->x, 1, NULL, &y));
   assert_true(((const float *)y->data)[0] == LENGTH - 1);
 }
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test_setup_teardown(an_output_may_lie_over_its_input_at_any_address, set_up, tear_down),
+      cmocka_unit_test_setup_teardown(an_output_may_lie_over_its_input_at_any_address, set_up,
+                                      tear_down),
       cmocka_unit_test_setup_teardown(an_output_may_be_the_next_input, set_up, tear_down),
-      cmocka_unit_test_setup_teardown(misuse_is_an_error_and_the_context_still_works, set_up, tear_down),
+      cmocka_unit_test_setup_teardown(misuse_is_an_error_and_the_context_still_works, set_up,
+                                      tear_down),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

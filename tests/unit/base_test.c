@@ -18,8 +18,10 @@ static void narrow_floats_round_to_the_nearest_even(void **state) {
     assert_int_equal(half_from_float(nextafterf(middle, 0)), h);
     assert_int_equal(bfloat_from_float(float_from_bits((uint32_t)h << 16 | 0x8000)), h + h % 2);
   }
-  assert_true(isinf(half_to_float(half_from_float(65520))) && isnan(half_to_float(half_from_float(NAN))));
-  assert_true(saturate(-3e38F, HALF_LARGEST) == -HALF_LARGEST && isinf(saturate(INFINITY, HALF_LARGEST)));
+  assert_true(isinf(half_to_float(half_from_float(65520))) &&
+              isnan(half_to_float(half_from_float(NAN))));
+  assert_true(saturate(-3e38F, HALF_LARGEST) == -HALF_LARGEST &&
+              isinf(saturate(INFINITY, HALF_LARGEST)));
 }
 
 static void a_hash_does_not_depend_on_how_bytes_are_cut(void **state) {
@@ -33,7 +35,9 @@ static void a_hash_does_not_depend_on_how_bytes_are_cut(void **state) {
   }
 }
 
-static void count_task(void *argument, int64_t task, int thread) { ((atomic_int *)argument)[task] += thread < 4; }
+static void count_task(void *argument, int64_t task, int thread) {
+  ((atomic_int *)argument)[task] += thread < 4;
+}
 
 static void the_pool_runs_each_task_once(void **state) {
   (void)state;
@@ -69,7 +73,8 @@ static void buffers_that_are_alive_together_never_overlap(void **state) {
     for (int i = 0; i < COUNT; i++) {
       assert_true(offsets[i] % PLAN_ALIGNMENT == 0 && offsets[i] + sizes[i].i <= total);
       EACH(j, buffers.items[i].conflicts)
-        assert_true(min64(offsets[i] + sizes[i].i, offsets[*j] + sizes[*j].i) <= max64(offsets[i], offsets[*j]));
+        assert_true(min64(offsets[i] + sizes[i].i, offsets[*j] + sizes[*j].i) <=
+                    max64(offsets[i], offsets[*j]));
     }
     arena_free(&a);
   }

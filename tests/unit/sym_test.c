@@ -23,7 +23,8 @@ static void start(world *w) {
   w->pool = sym_pool_new(&w->arena);
   for (int k = 0; k < VARIABLES; k++) {
     // The last is the extent of a loop, and so at least 1 wherever a position exists.
-    w->leaves[k].e = sym_var(w->pool, (sym_variable){(uint64_t)k, &"abc"[k], .type = DTYPE_I64, .lo = k > 0, .hi = 1 << 20});
+    w->leaves[k].e = sym_var(w->pool, (sym_variable){(uint64_t)k, &"abc"[k], .type = DTYPE_I64,
+                                                     .lo = k > 0, .hi = 1 << 20});
     for (int p = 0; p < POINTS; p++) w->leaves[k].values[p] = between(k > 0, p < 4 ? 2 : 20);
   }
   sample *fixed = &w->leaves[VARIABLES], *dynamic = fixed + 1;
@@ -36,8 +37,9 @@ static void start(world *w) {
 }
 
 static sample random_sample(world *w, int depth) {
-  static const scalar_op ops[] = {OP_IADD, OP_IADD, OP_IADD, OP_IMUL, OP_IMUL, OP_FLOOR_DIV, OP_FLOOR_DIV, OP_FLOOR_MOD,
-                                  OP_TRUNC_DIV, OP_IMIN, OP_IMAX, OP_ILT, OP_IEQ, OP_AND, OP_OR, OP_SELECT};
+  static const scalar_op ops[] = {
+      OP_IADD,      OP_IADD, OP_IADD, OP_IMUL, OP_IMUL, OP_FLOOR_DIV, OP_FLOOR_DIV, OP_FLOOR_MOD,
+      OP_TRUNC_DIV, OP_IMIN, OP_IMAX, OP_ILT,  OP_IEQ,  OP_AND,       OP_OR,        OP_SELECT};
   if (depth == 0 || between(0, 5) == 0) {
     if (between(0, 2)) return w->leaves[between(0, VARIABLES + AXES - 1)];
     sample constant = {sym_int(w->pool, between(-3, 8))};
@@ -50,9 +52,12 @@ static sample random_sample(world *w, int depth) {
     // Positions are never divided by 0: such a divisor is an empty loop's extent, or breaks a rule.
     if (a.e->axes && !b.values[p] && op >= OP_FLOOR_DIV && op <= OP_TRUNC_DIV) return a;
     int64_t x = a.values[p], y = b.values[p];
-    result.values[p] = op == OP_SELECT ? (x == y ? 5 : y) : scalar_apply(op, DTYPE_I64, DTYPE_I64, (scalar[]){{x}, {y}}).i;
+    result.values[p] = op == OP_SELECT
+                           ? (x == y ? 5 : y)
+                           : scalar_apply(op, DTYPE_I64, DTYPE_I64, (scalar[]){{x}, {y}}).i;
   }
-  result.e = op == OP_SELECT ? sym_select(sym_eq(a.e, b.e), sym_int(w->pool, 5), b.e) : sym_apply(op, a.e, b.e);
+  result.e = op == OP_SELECT ? sym_select(sym_eq(a.e, b.e), sym_int(w->pool, 5), b.e)
+                             : sym_apply(op, a.e, b.e);
   return result;
 }
 
@@ -65,7 +70,8 @@ static int64_t evaluate(world *w, sym e, int point) {
   for (int slot = 0; slot <= root; slot++) {
     sym part = table.steps.items[slot].expression;
     size_table_step(&table, slot, variables, values);
-    if (part->kind == SYM_INDEX) values[slot].i = w->leaves[VARIABLES + part->value.i].values[point];
+    if (part->kind == SYM_INDEX)
+      values[slot].i = w->leaves[VARIABLES + part->value.i].values[point];
   }
   return values[root].i;
 }
@@ -88,7 +94,11 @@ static void check_sample(world *w) {
     expect(w, a.e->lo <= x && x <= a.e->hi, "wrong bounds", a.e);
     expect(w, !below || x <= y, "wrong proof", sym_sub(b.e, a.e));
     expect(w, !quotient || evaluate(w, quotient, p) * y == x, "wrong quotient", a.e);
-    expect(w, !splits || evaluate(w, stride, p) * w->leaves[VARIABLES + 1].values[p] + evaluate(w, rest, p) == x, "wrong split", a.e);
+    expect(w,
+           !splits ||
+               evaluate(w, stride, p) * w->leaves[VARIABLES + 1].values[p] + evaluate(w, rest, p) ==
+                   x,
+           "wrong split", a.e);
   }
 }
 
@@ -108,7 +118,10 @@ static void require_random_rule(void *argument) {
   if (a.e->axes || b.e->axes) return;
   bool equal = a.values[0] == b.values[0], less = a.values[0] < b.values[0];
   rule_set rules = rules_new(w->pool, NULL, false);
-  rules_require(&rules, (rule){equal ? sym_eq(a.e, b.e) : less ? sym_lt(a.e, b.e) : sym_le(b.e, a.e), .reason = ""});
+  rules_require(&rules, (rule){equal  ? sym_eq(a.e, b.e)
+                               : less ? sym_lt(a.e, b.e)
+                                      : sym_le(b.e, a.e),
+                               .reason = ""});
 }
 
 static void what_rules_teach_holds_wherever_they_do(void **state) {
@@ -120,7 +133,8 @@ static void what_rules_teach_holds_wherever_they_do(void **state) {
     for (int k = 0; k < VARIABLES; k++) {
       sym v = w.leaves[k].e;
       int64_t value = w.leaves[k].values[0];
-      expect(&w, v->lo <= value && value <= v->hi && evaluate(&w, rules_resolve(v), 0) == value, "wrong fact", rules_resolve(v));
+      expect(&w, v->lo <= value && value <= v->hi && evaluate(&w, rules_resolve(v), 0) == value,
+             "wrong fact", rules_resolve(v));
     }
     arena_free(&w.arena);
   }

@@ -77,10 +77,14 @@ ALWAYS_INLINE float fast_erf(float x) {
 // sin(x + quarter_turns * pi / 2). The angle is reduced in float64, which keeps it exact enough.
 ALWAYS_INLINE float fast_sine(float x, uint32_t quarter_turns) {
   double turns = (double)x * M_2_PI, whole = (turns + 0x1.8p52) - 0x1.8p52;
-  float r = (float)((double)x - whole * 1.5707963109016418 - whole * 1.5893254773528196e-8), s = r * r;
+  float r = (float)((double)x - whole * 1.5707963109016418 - whole * 1.5893254773528196e-8),
+        s = r * r;
   uint32_t quadrant = (uint32_t)(int32_t)(fabs(whole) < 2e9 ? whole : 0) + quarter_turns;
-  float sine = r + r * s * (-1.0F / 6 + s * (1.0F / 120 + s * (-1.0F / 5040 + s * (1.0F / 362880))));
-  float cosine = 1 + s * (-0.5F + s * (1.0F / 24 + s * (-1.0F / 720 + s * (1.0F / 40320 - s * (1.0F / 3628800)))));
+  float sine =
+      r + r * s * (-1.0F / 6 + s * (1.0F / 120 + s * (-1.0F / 5040 + s * (1.0F / 362880))));
+  float cosine =
+      1 +
+      s * (-0.5F + s * (1.0F / 24 + s * (-1.0F / 720 + s * (1.0F / 40320 - s * (1.0F / 3628800)))));
   return float_from_bits(float_bits(quadrant & 1 ? cosine : sine) ^ (quadrant & 2) << 30);
 }
 

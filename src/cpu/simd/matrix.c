@@ -5,12 +5,12 @@ typedef float vector __attribute__((vector_size(WIDTH * sizeof(float)), aligned(
 
 enum { MOST_ROWS = 8, MOST_VECTORS = 4 };
 
-#define UNROLLED _Pragma("GCC unroll 8")
+#define UNROLLED(...) _Pragma("GCC unroll 8") for (__VA_ARGS__)
 
 ALWAYS_INLINE void multiply(const matrix_block *block, int height, int vectors, bool listed) {
   vector sums[MOST_ROWS][MOST_VECTORS];
-  UNROLLED for (int r = 0; r < height; r++)
-    UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = (vector){0};
+  UNROLLED(int r = 0; r < height; r++)
+    UNROLLED(int v = 0; v < vectors; v++) sums[r][v] = (vector){0};
   const vector *b = (const vector *)block->panel;
   const void *const *lines = block->lines;
   int64_t ahead = block->ahead;
@@ -19,26 +19,28 @@ ALWAYS_INLINE void multiply(const matrix_block *block, int height, int vectors, 
     for (int64_t k = block->offset, end = k + block->inner; k < end; k++, b += vectors) {
       __builtin_prefetch((const char *)b + ahead, 0, 2);
       if (listed) __builtin_prefetch(*lines++, 0, 2);
-      UNROLLED for (int r = 0; r < height; r++) {
+      UNROLLED(int r = 0; r < height; r++) {
         float a = rows[r][k];
-        UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] += a * b[v];
+        UNROLLED(int v = 0; v < vectors; v++) sums[r][v] += a * b[v];
       }
     }
   }
   float *c = block->c;
   int64_t pitch = block->c_pitch;
   bool accumulate = block->accumulate;
-  UNROLLED for (int r = 0; r < height; r++)
-    UNROLLED for (int v = 0; v < vectors; v++) {
+  UNROLLED(int r = 0; r < height; r++)
+    UNROLLED(int v = 0; v < vectors; v++) {
       vector *to = (vector *)(c + r * pitch) + v;
       *to = accumulate ? *to + sums[r][v] : sums[r][v];
     }
 }
 
-#define DEFINE(vectors, height) \
+#define DEFINE(vectors, height)                                          \
   static void multiply_##vectors##_##height(const matrix_block *block) { \
-    if (block->lines) multiply(block, height, vectors, true); \
-    else multiply(block, height, vectors, false); \
+    if (block->lines)                                                    \
+      multiply(block, height, vectors, true);                            \
+    else                                                                 \
+      multiply(block, height, vectors, false);                           \
   }
 #define NAME(vectors, height) multiply_##vectors##_##height,
 
@@ -46,9 +48,9 @@ ALWAYS_INLINE void multiply(const matrix_block *block, int height, int vectors, 
 #define UP_TO_6(X, v) UP_TO_2(X, v) X(v, 3) X(v, 4) X(v, 5) X(v, 6)
 #define UP_TO_8(X, v) UP_TO_6(X, v) X(v, 7) X(v, 8)
 
-#define KERNEL(vectors, height) \
-  UP_TO_##height(DEFINE, vectors) \
-  static void (*const heights_##vectors[])(const matrix_block *) = {UP_TO_##height(NAME, vectors)}; \
+#define KERNEL(vectors, height)                                             \
+  UP_TO_##height(DEFINE, vectors) static void (*const heights_##vectors[])( \
+      const matrix_block *) = {UP_TO_##height(NAME, vectors)};              \
   static const matrix_kernel kernel_##vectors = {(vectors) * WIDTH, height, heights_##vectors};
 
 #if defined(__AVX512F__)

@@ -4,21 +4,21 @@
 #define OPERAND(T, k) ((const T *)in[k].data + row * in[k].pitch + (column & in[k].mask))
 
 // Operands may be the output, element for element.
-#define LOOP(name, Out, A, B, arity, value) \
+#define LOOP(name, Out, A, B, arity, value)                                           \
   static void name(lanes out, const lanes *operands, int64_t rows, int64_t columns) { \
-    const lanes in[] = {operands[0], operands[(arity) > 1], operands[(arity) - 1]}; \
-    for (int64_t row = 0; row < rows; row++) \
-      for (int64_t column = 0; column < columns; column += LANES) { \
-        const A *as = OPERAND(A, 0); \
-        const B *bs = OPERAND(B, 1), *cs = OPERAND(B, 2); \
-        __typeof__(Out) *results = (Out *)out.data + row * out.pitch + column; \
-        EACH_LANE(lane) { \
-          A a = as[lane]; \
-          B b = bs[lane], c = cs[lane]; \
-          (void)b, (void)c; \
-          results[lane] = (Out)(value); \
-        } \
-      } \
+    const lanes in[] = {operands[0], operands[(arity) > 1], operands[(arity) - 1]};   \
+    for (int64_t row = 0; row < rows; row++)                                          \
+      for (int64_t column = 0; column < columns; column += LANES) {                   \
+        const A *as = OPERAND(A, 0);                                                  \
+        const B *bs = OPERAND(B, 1), *cs = OPERAND(B, 2);                             \
+        __typeof__(Out) *results = (Out *)out.data + row * out.pitch + column;        \
+        EACH_LANE(lane) {                                                             \
+          A a = as[lane];                                                             \
+          B b = bs[lane], c = cs[lane];                                               \
+          (void)b, (void)c;                                                           \
+          results[lane] = (Out)(value);                                               \
+        }                                                                             \
+      }                                                                               \
   }
 
 #define F64_LOOP(NAME, arity, value) LOOP(f64_##NAME, double, double, double, arity, value)
@@ -43,7 +43,7 @@ INT_OPS(I64_LOOP)
 #define rint rintf
 #define log logf
 #define pow powf
-FLOAT_OPS(F32_LOOP)
+FLOAT_OPS(F32_LOOP) // NOLINT(performance-type-promotion-in-math-fn): rare ones go through double
 
 LOOP(fast_sin_loop, float, float, float, 1, fast_sine(a, 0))
 LOOP(fast_cos_loop, float, float, float, 1, fast_sine(a, 1))
@@ -60,8 +60,10 @@ static bool has_large_angle(const lanes *in, int64_t rows, int64_t columns) {
 }
 
 // The same element must not get different last bits for having a large neighbour.
-LOOP(any_sin_loop, float, float, float, 1, fabsf(a) > LARGEST_FAST_ANGLE ? sinf(a) : fast_sine(a, 0))
-LOOP(any_cos_loop, float, float, float, 1, fabsf(a) > LARGEST_FAST_ANGLE ? cosf(a) : fast_sine(a, 1))
+LOOP(any_sin_loop, float, float, float, 1,
+     fabsf(a) > LARGEST_FAST_ANGLE ? sinf(a) : fast_sine(a, 0))
+LOOP(any_cos_loop, float, float, float, 1,
+     fabsf(a) > LARGEST_FAST_ANGLE ? cosf(a) : fast_sine(a, 1))
 
 static void sin_loop(lanes out, const lanes *in, int64_t rows, int64_t columns) {
   (has_large_angle(in, rows, columns) ? any_sin_loop : fast_sin_loop)(out, in, rows, columns);
@@ -85,12 +87,15 @@ lanes_function *FOR_SET(simd_operation)(scalar_op op, dtype from, dtype to) {
 #define F32_ENTRY(NAME, ...) [OP_##NAME] = f32_##NAME,
 #define F64_ENTRY(NAME, ...) [OP_##NAME] = f64_##NAME,
 #define I64_ENTRY(NAME, ...) [OP_##NAME] = i64_##NAME,
-  static lanes_function *const f32[OP_COUNT] = {FLOAT_OPS(F32_ENTRY) FLOAT_TESTS(F32_ENTRY)[OP_SELECT] = select_32};
-  static lanes_function *const f64[OP_COUNT] = {FLOAT_OPS(F64_ENTRY) FLOAT_TESTS(F64_ENTRY)[OP_SELECT] = select_f64};
+  static lanes_function *const f32[OP_COUNT] = {FLOAT_OPS(F32_ENTRY)
+                                                    FLOAT_TESTS(F32_ENTRY)[OP_SELECT] = select_32};
+  static lanes_function *const f64[OP_COUNT] = {FLOAT_OPS(F64_ENTRY)
+                                                    FLOAT_TESTS(F64_ENTRY)[OP_SELECT] = select_f64};
   static lanes_function *const i64[OP_COUNT] = {INT_OPS(I64_ENTRY)[OP_SELECT] = select_64};
   if (op == OP_CAST && to == DTYPE_F32) return from == DTYPE_I64 ? i64_to_f32 : f64_to_f32;
   if (op == OP_CAST && to == DTYPE_F64) return from == DTYPE_I64 ? i64_to_f64 : f32_to_f64;
   if (op == OP_CAST) return from == DTYPE_F32 ? f32_to_i64 : f64_to_i64;
-  if (from == DTYPE_F32 && (op == OP_SIN || op == OP_COS)) return op == OP_SIN ? sin_loop : cos_loop;
+  if (from == DTYPE_F32 && (op == OP_SIN || op == OP_COS))
+    return op == OP_SIN ? sin_loop : cos_loop;
   return (from == DTYPE_F32 ? f32 : from == DTYPE_F64 ? f64 : i64)[op];
 }

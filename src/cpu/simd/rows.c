@@ -13,18 +13,19 @@ static float sum_lanes(const float *sums) {
 }
 
 // The sum of `term`, in pieces short enough for float32 to stay accurate.
-#define SUM_OVER(total, row, length, term) \
-  for (int64_t start = 0; start < (length); start += 4096) { \
-    float sums[LANES] = {0}; \
+#define SUM_OVER(total, row, length, term)                                    \
+  for (int64_t start = 0; start < (length); start += 4096) {                  \
+    float sums[LANES] = {0};                                                  \
     for (int64_t at = start; at < min64(length, start + 4096); at += LANES) { \
-      float *x = (row) + at; \
-      EACH_LANE(lane) sums[lane] += (term); \
-    } \
-    (total) += sum_lanes(sums); \
+      float *x = (row) + at;                                                  \
+      EACH_LANE(lane) sums[lane] += (term);                                   \
+    }                                                                         \
+    (total) += sum_lanes(sums);                                               \
   }
 
 static void scale_and_shift(float *row, int64_t length, float factor, float amount) {
-  for (int64_t at = 0; at < length; at += LANES) EACH_LANE(lane) row[at + lane] = row[at + lane] * factor + amount;
+  for (int64_t at = 0; at < length; at += LANES)
+    EACH_LANE(lane) row[at + lane] = row[at + lane] * factor + amount;
 }
 
 static float greatest(const float *row, int64_t length) {
@@ -70,4 +71,5 @@ static void normalize(ir_norm norm, float epsilon, float *row, int64_t length) {
 #define QUOTE_EXPANDED(x) #x
 #define QUOTE(x) QUOTE_EXPANDED(x)
 
-const simd FOR_SET(simd) = {QUOTE(SIMD_SET), FOR_SET(simd_operation), normalize, FOR_SET(simd_matrix)};
+const simd FOR_SET(simd) = {QUOTE(SIMD_SET), FOR_SET(simd_operation), normalize,
+                            FOR_SET(simd_matrix)};

@@ -44,9 +44,10 @@ INLINE uint16_t round_to_half(float x) {
 // Starts to copy 16 bytes to shared memory, or zeros if they are not `valid`.
 INLINE void copy_async(void *to, const void *from, bool valid) {
 #if LEVEL >= 80
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"((uint32_t)__cvta_generic_to_shared(to)), "l"(from),
-               "r"(valid ? 16 : 0)
-               : "memory");
+  asm volatile(
+      "cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"((uint32_t)__cvta_generic_to_shared(to)),
+      "l"(from), "r"(valid ? 16 : 0)
+      : "memory");
 #else
   *(uint4 *)to = valid ? *(const uint4 *)from : make_uint4(0, 0, 0, 0);
 #endif
@@ -72,18 +73,23 @@ template <bool TRANSPOSED> INLINE void load_matrices(uint32_t (&m)[4], const voi
   uint32_t address = (uint32_t)__cvta_generic_to_shared(row);
   if (TRANSPOSED)
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3]) : "r"(address) : "memory");
+                 : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
+                 : "r"(address)
+                 : "memory");
   else
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3]) : "r"(address) : "memory");
+                 : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
+                 : "r"(address)
+                 : "memory");
 }
 
 // c (16x8) += a (16 rows of 32 bytes) * b (8 columns of 32 bytes), across a warp.
-#define MMA(name, shape_and_types) \
-  INLINE void name(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) { \
-    asm("mma.sync.aligned." shape_and_types ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3]) \
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1)); \
+#define MMA(name, shape_and_types)                                                  \
+  INLINE void name(float(&c)[4], const uint32_t(&a)[4], uint32_t b0, uint32_t b1) { \
+    asm("mma.sync.aligned." shape_and_types                                         \
+        ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"      \
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                            \
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));            \
   }
 MMA(mma_f16, "m16n8k16.row.col.f32.f16.f16")
 MMA(mma_bf16, "m16n8k16.row.col.f32.bf16.bf16")

@@ -1,5 +1,5 @@
-// Flash attention. Each warp takes 16 queries through the keys, a tile at a time, and keeps a running
-// maximum and sum per query, so no score is ever stored.
+// Flash attention. Each warp takes 16 queries through the keys, a tile at a time, and keeps a
+// running maximum and sum per query, so no score is ever stored.
 #pragma once
 
 #include "cuda/kernels/product.cuh"
@@ -22,21 +22,26 @@ template <class K, int COUNT, int WIDTH> struct rows_tile {
     for (int k = (int)threadIdx.x; k < COUNT * CHUNKS; k += THREADS) {
       int row = k / CHUNKS, chunk = k % CHUNKS;
       bool valid = first + row < count && chunk < USED;
-      copy_async(at(row, chunk), valid ? (const char *)(rows + (first + row) * stride) + chunk * CHUNK : (const char *)rows, valid);
+      copy_async(at(row, chunk),
+                 valid ? (const char *)(rows + (first + row) * stride) + chunk * CHUNK
+                       : (const char *)rows,
+                 valid);
     }
   }
 };
 
-template <class K, int N, int C, class Tile> INLINE void add_weighted_values(float (&sums)[C][4], float (&p)[N][4], Tile values) {
+template <class K, int N, int C, class Tile>
+INLINE void add_weighted_values(float (&sums)[C][4], float (&p)[N][4], Tile values) {
   typedef typename K::Operand E;
 #if LEVEL >= 80
   // The layout of two blocks of sums is that of one operand, so the weights stay in registers.
   if constexpr (K::MATH != MATH_PLAIN) {
-    UNROLL for (int n = 0; n < N; n += 4) {
+    UNROLLED(int n = 0; n < N; n += 4) {
       uint32_t a[2][4], b[4];
-      UNROLL for (int k = 0; k < 8; k++)
-        a[k / 4][k % 4] = E::narrow(p[n + k / 2][k % 2 * 2]) | (uint32_t)E::narrow(p[n + k / 2][k % 2 * 2 + 1]) << 16;
-      UNROLL for (int c = 0; c < C; c++) {
+      UNROLLED(int k = 0; k < 8; k++)
+        a[k / 4][k % 4] = E::narrow(p[n + k / 2][k % 2 * 2]) |
+                          (uint32_t)E::narrow(p[n + k / 2][k % 2 * 2 + 1]) << 16;
+      UNROLLED(int c = 0; c < C; c++) {
         load_matrices<true>(b, values.at(8 * n + lane_id(), c));
         mma<K::MATH>(sums[c], a[0], b[0], b[1]);
         mma<K::MATH>(sums[c], a[1], b[2], b[3]);
@@ -45,14 +50,18 @@ template <class K, int N, int C, class Tile> INLINE void add_weighted_values(flo
     return;
   }
 #endif
-  UNROLL for (int n = 0; n < 2 * N; n++)
-    _Pragma("unroll 1") for (int holder = 0; holder < 4; holder++) {
+  UNROLLED(int n = 0; n < 2 * N; n++)
+#pragma unroll 1
+    for (int holder = 0; holder < 4; holder++) {
       float top = __shfl_sync(~0U, p[n / 2][n % 2], lane_id() / 4 * 4 + holder);
       float bottom = __shfl_sync(~0U, p[n / 2][n % 2 + 2], lane_id() / 4 * 4 + holder);
-      auto *row = (const pack<typename E::stored, 2> *)values.at(n / 2 * 8 + 2 * holder + n % 2, 0) + lane_id() % 4;
-      UNROLL for (int c = 0; c < C; c++) {
+      auto *row =
+          (const pack<typename E::stored, 2> *)values.at(n / 2 * 8 + 2 * holder + n % 2, 0) +
+          lane_id() % 4;
+      UNROLLED(int c = 0; c < C; c++) {
         pack<typename E::stored, 2> v = row[4 * c];
-        UNROLL for (int k = 0; k < 4; k++) sums[c][k] = fmaf(k < 2 ? top : bottom, E::widen(v.at[k % 2]), sums[c][k]);
+        UNROLLED(int k = 0; k < 4; k++)
+          sums[c][k] = fmaf(k < 2 ? top : bottom, E::widen(v.at[k % 2]), sums[c][k]);
       }
     }
 }
@@ -62,10 +71,12 @@ struct running_softmax {
   float peak, sum;
 
   // Turns this query's products into weights, and rescales what has been summed so far.
-  template <class K, int N, int C> INLINE void update(int64_t *i, int64_t first_key, int half, float (&p)[N][4], float (&sums)[C][4]) {
+  template <class K, int N, int C>
+  INLINE void update(int64_t *i, int64_t first_key, int half, float (&p)[N][4],
+                     float (&sums)[C][4]) {
     auto fast_exp = [](float x) { return K::MATH == MATH_PLAIN ? expf(x) : __expf(x); };
     float highest = peak;
-    UNROLL for (int n = 0; n < 2 * N; n++) {
+    UNROLLED(int n = 0; n < 2 * N; n++) {
       float &score = p[n / 2][2 * half + n % 2];
       int64_t key = first_key + n / 2 * 8 + lane_id() % 4 * 2 + n % 2;
       i[K::COLUMN + 1] = op_IMIN<int64_t>(key, K::keys() - 1);
@@ -78,8 +89,9 @@ struct running_softmax {
     float base = highest == minus_infinity() ? 0 : highest, decay = fast_exp(peak - base);
     peak = highest;
     sum *= decay;
-    UNROLL for (int n = 0; n < 2 * N; n++) sum += p[n / 2][2 * half + n % 2] = fast_exp(p[n / 2][2 * half + n % 2] - base);
-    UNROLL for (int c = 0; c < 2 * C; c++) sums[c / 2][2 * half + c % 2] *= decay;
+    UNROLLED(int n = 0; n < 2 * N; n++)
+      sum += p[n / 2][2 * half + n % 2] = fast_exp(p[n / 2][2 * half + n % 2] - base);
+    UNROLLED(int c = 0; c < 2 * C; c++) sums[c / 2][2 * half + c % 2] *= decay;
   }
 };
 
@@ -91,9 +103,12 @@ template <class K> INLINE void attend(int64_t *i, int64_t first_query) {
   enum { STAGE_BYTES = key_tile::BYTES + value_tile::BYTES };
   static_assert(query_tile::BYTES + 2 * STAGE_BYTES <= K::SHARED_BYTES, "the tiles fit");
   query_tile queries = {shared_memory()};
-  auto keys = [&](int64_t turn) { return key_tile{shared_memory() + query_tile::BYTES + turn % 2 * STAGE_BYTES}; };
+  auto keys = [&](int64_t turn) {
+    return key_tile{shared_memory() + query_tile::BYTES + turn % 2 * STAGE_BYTES};
+  };
   auto values = [&](int64_t turn) { return value_tile{keys(turn).memory + key_tile::BYTES}; };
-  const stored *k_rows = (const stored *)K::b_data() + K::b_start(i), *v_rows = (const stored *)K::v_data() + K::v_start(i);
+  const stored *k_rows = (const stored *)K::b_data() + K::b_start(i),
+               *v_rows = (const stored *)K::v_data() + K::v_start(i);
   auto fetch = [&](int64_t turn) {
     if (turn * K::KEYS < K::keys()) {
       keys(turn).copy(k_rows, K::b_stride(), turn * K::KEYS, K::keys());
@@ -101,7 +116,8 @@ template <class K> INLINE void attend(int64_t *i, int64_t first_query) {
     }
     commit_copies();
   };
-  queries.copy((const stored *)K::a_data() + K::a_start(i), K::a_stride(), first_query, K::queries());
+  queries.copy((const stored *)K::a_data() + K::a_start(i), K::a_stride(), first_query,
+               K::queries());
   fetch(0);
 
   int64_t query = first_query + 16 * warp_id() + lane_id() / 4;
@@ -112,21 +128,22 @@ template <class K> INLINE void attend(int64_t *i, int64_t first_query) {
     __syncthreads();
     fetch(turn + 1);
     float p[1][K::KEYS / 8][4] = {};
-    UNROLL for (int c = 0; c < key_tile::CHUNKS; c += 4)
-      multiply_chunks<K>(p, [&](int row, int chunk) { return queries.at(16 * warp_id() + row, c + chunk); },
-                         [&](int row, int chunk) { return keys(turn).at(row, c + chunk); });
-    UNROLL for (int half = 0; half < 2; half++) {
+    UNROLLED(int c = 0; c < key_tile::CHUNKS; c += 4)
+      multiply_chunks<K>(
+          p, [&](int row, int chunk) { return queries.at(16 * warp_id() + row, c + chunk); },
+          [&](int row, int chunk) { return keys(turn).at(row, c + chunk); });
+    UNROLLED(int half = 0; half < 2; half++) {
       i[K::COLUMN - 1] = op_IMIN<int64_t>(query + 8 * half, K::queries() - 1);
       softmax[half].template update<K>(i, turn * K::KEYS, half, p[0], sums);
     }
     add_weighted_values<K>(sums, p[0], values(turn));
   }
 
-  UNROLL for (int half = 0; half < 2; half++) {
+  UNROLLED(int half = 0; half < 2; half++) {
     float total = across_lanes<4>(softmax[half].sum, [](float a, float b) { return a + b; });
     float scale = K::keys() ? 1 / total : 0;
     i[K::COLUMN - 1] = query + 8 * half;
-    UNROLL for (int c = 0; c < K::COLUMNS / 8; c++) {
+    UNROLLED(int c = 0; c < K::COLUMNS / 8; c++) {
       i[K::COLUMN] = 8 * c + lane_id() % 4 * 2;
       float results[] = {sums[c][2 * half] * scale, sums[c][2 * half + 1] * scale};
       if (query + 8 * half < K::queries()) K::store(i, results);

@@ -11,7 +11,7 @@
 #include "base/half.h"
 #include "sym/scalar_ops.h"
 
-#define UNROLL _Pragma("unroll")
+#define UNROLLED(...) _Pragma("unroll") for (__VA_ARGS__)
 
 #define DEFINE_OP(NAME, Result, value) \
   template <class T> INLINE Result op_##NAME(T a, T b = 0) { return (void)b, (Result)(value); }
@@ -22,19 +22,21 @@ FLOAT_TESTS(INT_OP)
 INT_OPS(INT_OP)
 
 // How an element is stored, and what it is computed as.
-#define ELEMENT(name, Stored, Wide, widened, narrowed) \
-  struct name { \
-    typedef Stored stored; \
-    typedef Wide wide; \
-    static INLINE Wide widen(Stored x) { return (Wide)(widened); } \
+#define ELEMENT(name, Stored, Wide, widened, narrowed)                 \
+  struct name {                                                        \
+    typedef Stored stored;                                             \
+    typedef Wide wide;                                                 \
+    static INLINE Wide widen(Stored x) { return (Wide)(widened); }     \
     static INLINE Stored narrow(Wide x) { return (Stored)(narrowed); } \
   };
 ELEMENT(as_float32, float, float, x, x)
 ELEMENT(as_float64, double, double, x, x)
 ELEMENT(as_float16, uint16_t, float, widen_half(x), round_to_half(x))
 ELEMENT(as_bfloat16, uint16_t, float, bfloat_to_float(x), bfloat_from_float(x))
-ELEMENT(as_saturating_float16, uint16_t, float, widen_half(x), round_to_half(saturate(x, HALF_LARGEST)))
-ELEMENT(as_saturating_bfloat16, uint16_t, float, bfloat_to_float(x), bfloat_from_float(saturate(x, BFLOAT_LARGEST)))
+ELEMENT(as_saturating_float16, uint16_t, float, widen_half(x),
+        round_to_half(saturate(x, HALF_LARGEST)))
+ELEMENT(as_saturating_bfloat16, uint16_t, float, bfloat_to_float(x),
+        bfloat_from_float(saturate(x, BFLOAT_LARGEST)))
 ELEMENT(as_bool, uint8_t, int64_t, x != 0, x)
 ELEMENT(as_int8, int8_t, int64_t, x, x)
 ELEMENT(as_int16, int16_t, int64_t, x, x)
@@ -50,19 +52,21 @@ template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16
   T at[N];
 };
 
-template <class E, int N> INLINE pack<typename E::wide, N> load(int64_t buffer, int64_t address, bool inside = true) {
+template <class E, int N>
+INLINE pack<typename E::wide, N> load(int64_t buffer, int64_t address, bool inside = true) {
   typedef pack<typename E::stored, N> stored;
   stored raw = {};
   if (inside) raw = *(const stored *)((const typename E::stored *)global_pointer(buffer) + address);
   pack<typename E::wide, N> result;
-  UNROLL for (int k = 0; k < N; k++) result.at[k] = E::widen(raw.at[k]);
+  UNROLLED(int k = 0; k < N; k++) result.at[k] = E::widen(raw.at[k]);
   return result;
 }
 
-template <class E, int N> INLINE void save(int64_t buffer, int64_t address, const typename E::wide *values) {
+template <class E, int N>
+INLINE void save(int64_t buffer, int64_t address, const typename E::wide *values) {
   typedef pack<typename E::stored, N> stored;
   stored raw;
-  UNROLL for (int k = 0; k < N; k++) raw.at[k] = E::narrow(values[k]);
+  UNROLLED(int k = 0; k < N; k++) raw.at[k] = E::narrow(values[k]);
   *(stored *)((typename E::stored *)global_pointer(buffer) + address) = raw;
 }
 
@@ -106,7 +110,8 @@ INLINE int warp_id() { return (int)threadIdx.x / WARP; }
 
 // Combines x over each run of WIDTH lanes, in the same order for all.
 template <int WIDTH = WARP, class T, class F> INLINE T across_lanes(T x, F combine) {
-  UNROLL for (int distance = WIDTH / 2; distance; distance /= 2) x = combine(x, __shfl_xor_sync(~0U, x, distance));
+  UNROLLED(int distance = WIDTH / 2; distance; distance /= 2)
+    x = combine(x, __shfl_xor_sync(~0U, x, distance));
   return x;
 }
 

@@ -14,7 +14,7 @@ template <class K> struct row_of {
   template <bool FIRST_PASS = false, class F> INLINE void each_run(F f) {
     int64_t &column = i[K::AXES - 1];
     column = (int64_t)(threadIdx.x % TEAM) * K::LANES;
-    UNROLL for (int k = 0; k < K::HELD; k++, column += STEP) {
+    UNROLLED(int k = 0; k < K::HELD; k++, column += STEP) {
       if (column >= K::length()) continue;
       if (FIRST_PASS) K::value(i, nullptr, held[k]);
       f(held[k]);
@@ -27,7 +27,9 @@ template <class K> struct row_of {
 
   // Combines term(x) over the row.
   template <bool FIRST_PASS = false, class F, class C> INLINE T total(T start, F term, C combine) {
-    each_run<FIRST_PASS>([&](const T *x) { UNROLL for (int k = 0; k < K::LANES; k++) start = combine(start, term(x[k])); });
+    each_run<FIRST_PASS>([&](const T *x) {
+      UNROLLED(int k = 0; k < K::LANES; k++) start = combine(start, term(x[k]));
+    });
     start = across_lanes(start, combine);
     if (!K::WHOLE_BLOCK) return start;
     __shared__ T partial[WARPS];
@@ -40,7 +42,7 @@ template <class K> struct row_of {
   template <class F> INLINE void write(F f) {
     each_run([&](const T *x) {
       T results[K::LANES];
-      UNROLL for (int k = 0; k < K::LANES; k++) results[k] = f(x[k]);
+      UNROLLED(int k = 0; k < K::LANES; k++) results[k] = f(x[k]);
       K::store(i, results);
     });
   }
@@ -55,13 +57,15 @@ template <class K> INLINE void run_normalize() {
        at += K::WHOLE_BLOCK ? gridDim.x : rows_in_flight()) {
     K::seek_rows(at, row.i);
     if (K::SOFTMAX) {
-      T peak = row.template total<true>(minus_infinity(), same, [](T a, T b) { return fmax(a, b); });
+      T peak =
+          row.template total<true>(minus_infinity(), same, [](T a, T b) { return fmax(a, b); });
       T sum = row.total(0, [&](T x) { return exp(x - peak); }, add);
       T last = K::PLAIN ? 1 / sum : log(sum);
       row.write([&](T x) { return K::PLAIN ? exp(x - peak) * last : x - peak - last; });
     } else {
       T mean = K::PLAIN ? row.template total<true>(0, same, add) / (T)K::length() : 0;
-      T squares = row.template total<!K::PLAIN>(0, [&](T x) { return (x - mean) * (x - mean); }, add);
+      T squares =
+          row.template total<!K::PLAIN>(0, [&](T x) { return (x - mean) * (x - mean); }, add);
       T scale = 1 / sqrt(squares / (T)K::length() + K::epsilon());
       row.write([&](T x) { return (x - mean) * scale; });
     }

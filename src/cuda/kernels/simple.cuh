@@ -8,7 +8,8 @@ template <class K> INLINE void run_map() {
   // Updates that are combined must come one after another.
   if (K::SERIAL && (blockIdx.x || threadIdx.x)) return;
   int64_t step = K::SERIAL ? 1 : (int64_t)gridDim.x * THREADS;
-  for (int64_t at = (int64_t)blockIdx.x * THREADS + threadIdx.x; at < K::results_count(); at += step) {
+  for (int64_t at = (int64_t)blockIdx.x * THREADS + threadIdx.x; at < K::results_count();
+       at += step) {
     K::seek_results(at, i);
     K::store(i, nullptr);
   }
@@ -40,21 +41,24 @@ template <class K> INLINE void run_reduce_down() {
   typedef typename K::T T;
   __shared__ T partial[WARPS][WARP][K::LANES];
   int64_t i[K::AXES];
-  for (int64_t first = (int64_t)blockIdx.x * WARP; first < K::results_count(); first += (int64_t)gridDim.x * WARP) {
+  for (int64_t first = (int64_t)blockIdx.x * WARP; first < K::results_count();
+       first += (int64_t)gridDim.x * WARP) {
     bool active = first + lane_id() < K::results_count();
     K::seek_results(active ? first + lane_id() : first, i);
     T total[K::LANES], term[K::LANES];
-    UNROLL for (int k = 0; k < K::LANES; k++) total[k] = K::identity();
-    _Pragma("unroll 4") for (int64_t t = warp_id(); t < K::terms_count(); t += WARPS) {
+    UNROLLED(int k = 0; k < K::LANES; k++) total[k] = K::identity();
+#pragma unroll 4
+    for (int64_t t = warp_id(); t < K::terms_count(); t += WARPS) {
       K::seek_terms(t, i);
       K::value(i, nullptr, term);
-      UNROLL for (int k = 0; k < K::LANES; k++) total[k] = K::combine(total[k], term[k]);
+      UNROLLED(int k = 0; k < K::LANES; k++) total[k] = K::combine(total[k], term[k]);
     }
-    UNROLL for (int k = 0; k < K::LANES; k++) partial[warp_id()][lane_id()][k] = total[k];
+    UNROLLED(int k = 0; k < K::LANES; k++) partial[warp_id()][lane_id()][k] = total[k];
     __syncthreads();
     if (warp_id() == 0 && active) {
       for (int w = 1; w < WARPS; w++)
-        UNROLL for (int k = 0; k < K::LANES; k++) total[k] = K::combine(total[k], partial[w][lane_id()][k]);
+        UNROLLED(int k = 0; k < K::LANES; k++)
+          total[k] = K::combine(total[k], partial[w][lane_id()][k]);
       K::store(i, total);
     }
     __syncthreads();
@@ -75,7 +79,7 @@ template <class K> INLINE void run_scan() {
       T x = K::identity();
       if (active) K::value(i, nullptr, &x);
       Wide running = x;
-      UNROLL for (int distance = 1; distance < WARP; distance *= 2) {
+      UNROLLED(int distance = 1; distance < WARP; distance *= 2) {
         Wide before = __shfl_sync(~0U, running, (lane_id() - distance) & (WARP - 1));
         if (lane_id() >= distance) running = K::combine(before, running);
       }

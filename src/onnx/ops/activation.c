@@ -4,8 +4,19 @@
 #include "onnx/op.h"
 
 typedef enum {
-  CELU, ELU, GELU, HARD_SIGMOID, HARD_SWISH, LEAKY_RELU, MISH, SELU, SHRINK, SOFTPLUS, SOFTSIGN,
-  SWISH, THRESHOLDED_RELU,
+  CELU,
+  ELU,
+  GELU,
+  HARD_SIGMOID,
+  HARD_SWISH,
+  LEAKY_RELU,
+  MISH,
+  SELU,
+  SHRINK,
+  SOFTPLUS,
+  SOFTSIGN,
+  SWISH,
+  THRESHOLDED_RELU,
 } activation_kind;
 
 static sym call(scalar_op op, sym x) { return sym_apply(op, x, NULL); }
@@ -14,7 +25,8 @@ static sym plus(sym x, double amount) { return sym_add(x, sym_like(x, amount)); 
 static sym if_negative(sym x, sym then) { return sym_select(sym_lt(x, sym_like(x, 0)), then, x); }
 
 static sym softplus(sym x) {
-  return sym_add(sym_max(x, sym_like(x, 0)), call(OP_LOG1P, call(OP_EXP, call(OP_NEG, call(OP_ABS, x)))));
+  return sym_add(sym_max(x, sym_like(x, 0)),
+                 call(OP_LOG1P, call(OP_EXP, call(OP_NEG, call(OP_ABS, x)))));
 }
 
 static sym hard_sigmoid(sym x, double alpha, double beta) {
@@ -38,7 +50,8 @@ static sym shrink(const op_context *c, sym x) {
 static sym activate(const op_context *c, sym x) {
   double alpha = op_float(c, "alpha", 1);
   switch ((activation_kind)c->variant) {
-  case CELU: return if_negative(x, times(call(OP_EXPM1, sym_apply(OP_DIV, x, sym_like(x, alpha))), alpha));
+  case CELU:
+    return if_negative(x, times(call(OP_EXPM1, sym_apply(OP_DIV, x, sym_like(x, alpha))), alpha));
   case ELU: return if_negative(x, times(call(OP_EXPM1, x), alpha));
   case GELU: return gelu(c, x);
   case HARD_SIGMOID: return hard_sigmoid(x, op_float(c, "alpha", 0.2), op_float(c, "beta", 0.5));

@@ -31,7 +31,8 @@ static sym unsigned_quotient(sym a, sym b) {
 
 static sym quotient(const op_context *c, dtype type, sym a, sym b) {
   if (dtype_is_float(type)) return sym_apply(OP_DIV, a, b);
-  if (sym_is_uniform(b)) op_require(c, sym_not(sym_eq(b, op_number(c, 0))), "divides by {}", b, NULL);
+  if (sym_is_uniform(b))
+    op_require(c, sym_not(sym_eq(b, op_number(c, 0))), "divides by {}", b, NULL);
   return type == DTYPE_U64 ? unsigned_quotient(a, b) : sym_apply(OP_TRUNC_DIV, a, b);
 }
 
@@ -55,7 +56,8 @@ static sym combine(const op_context *c, dtype type, sym a, sym b) {
   case OP_FMOD: return remainder_of(c, type, a, b);
   case OP_MIN:
   case OP_MAX: return ordered(type, sym_apply(op, ordered(type, a), ordered(type, b)));
-  case OP_SHIFT_LEFT: return sym_apply(op_choice(c, "direction", directions) ? OP_SHIFT_RIGHT : op, a, b);
+  case OP_SHIFT_LEFT:
+    return sym_apply(op_choice(c, "direction", directions) ? OP_SHIFT_RIGHT : op, a, b);
   default: return sym_apply(op, a, b);
   }
 }
@@ -87,7 +89,8 @@ static ir_node *power(op_context *c) {
   else if (v[1]->type == DTYPE_I64)
     result = sym_apply(OP_IPOW, v[0], v[1]);
   else
-    result = sym_cast(sym_apply(OP_POW, sym_cast(v[0], DTYPE_F64), sym_cast(v[1], DTYPE_F64)), type);
+    result =
+        sym_cast(sym_apply(OP_POW, sym_cast(v[0], DTYPE_F64), sym_cast(v[1], DTYPE_F64)), type);
   return ir_map(c->graph, type, &shape, result);
 }
 
@@ -98,20 +101,24 @@ static ir_node *compare(op_context *c) {
   dtype type = op_input_like(c, 1, c->inputs[0])->type;
   bool swap = c->variant < 0;
   scalar_op op = (scalar_op)(swap ? -c->variant : c->variant);
-  return ir_map(c->graph, DTYPE_BOOL, &shape, sym_apply(op, ordered(type, v[swap]), ordered(type, v[!swap])));
+  return ir_map(c->graph, DTYPE_BOOL, &shape,
+                sym_apply(op, ordered(type, v[swap]), ordered(type, v[!swap])));
 }
 
 static ir_node *where(op_context *c) {
   ir_axes shape;
-  sym *v = broadcast_inputs(c, 3, &shape), condition = op_convert(v[0], c->inputs[0]->type, DTYPE_BOOL);
-  return ir_map(c->graph, op_input_like(c, 2, c->inputs[1])->type, &shape, sym_select(condition, v[1], v[2]));
+  sym *v = broadcast_inputs(c, 3, &shape),
+      condition = op_convert(v[0], c->inputs[0]->type, DTYPE_BOOL);
+  return ir_map(c->graph, op_input_like(c, 2, c->inputs[1])->type, &shape,
+                sym_select(condition, v[1], v[2]));
 }
 
 static ir_node *float_function(op_context *c) {
   ir_node *x = op_input(c, 0);
   sym value = op_element(x);
   dtype wide = dtype_is_float(x->type) ? x->type : DTYPE_F64;
-  return op_like(x, sym_cast(sym_apply((scalar_op)c->variant, sym_cast(value, wide), NULL), x->type));
+  return op_like(x,
+                 sym_cast(sym_apply((scalar_op)c->variant, sym_cast(value, wide), NULL), x->type));
 }
 
 static ir_node *negate(op_context *c) {
@@ -126,7 +133,8 @@ static ir_node *sign(op_context *c) {
   ir_node *x = op_input(c, 0);
   sym value = op_element(x), zero = sym_like(value, 0), one = sym_like(value, 1);
   sym below = x->type == DTYPE_U64 ? one : sym_like(value, -1);
-  return op_like(x, sym_select(sym_lt(zero, value), one, sym_select(sym_lt(value, zero), below, value)));
+  return op_like(
+      x, sym_select(sym_lt(zero, value), one, sym_select(sym_lt(value, zero), below, value)));
 }
 
 static ir_node *reciprocal(op_context *c) {
@@ -147,7 +155,8 @@ static ir_node *is_nan(op_context *c) {
 static ir_node *is_inf(op_context *c) {
   sym value = op_element(op_float_input(c, 0, 0)), found = op_number(c, 0);
   if (op_int(c, "detect_negative", 1)) found = sym_eq(value, sym_like(value, -INFINITY));
-  if (op_int(c, "detect_positive", 1)) found = sym_or(found, sym_eq(value, sym_like(value, INFINITY)));
+  if (op_int(c, "detect_positive", 1))
+    found = sym_or(found, sym_eq(value, sym_like(value, INFINITY)));
   return ir_map(c->graph, DTYPE_BOOL, &c->inputs[0]->shape, found);
 }
 

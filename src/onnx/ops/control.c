@@ -4,7 +4,8 @@
 static const onnx_graph *body_of(const op_context *c, const char *name, int inputs) {
   const onnx_attribute *attribute = op_attribute(c, name);
   if (!attribute || !attribute->graph) op_fail("it has no %s", name);
-  if (attribute->graph->inputs.count != inputs) op_fail("its %s takes %d inputs, and needs %d", name, attribute->graph->inputs.count, inputs);
+  if (attribute->graph->inputs.count != inputs)
+    op_fail("its %s takes %d inputs, and needs %d", name, attribute->graph->inputs.count, inputs);
   return attribute->graph;
 }
 
@@ -32,7 +33,8 @@ static bool ranks_agree(const ir_control *control) {
   return true;
 }
 
-static ir_node *branch_at_run_time(op_context *c, sym condition, const onnx_graph *const *branches) {
+static ir_node *branch_at_run_time(op_context *c, sym condition,
+                                   const onnx_graph *const *branches) {
   ir_node *node = region_start(c, IR_IF);
   ir_control *control = node->control;
   control->condition = condition;
@@ -43,7 +45,8 @@ static ir_node *branch_at_run_time(op_context *c, sym condition, const onnx_grap
   if (!ranks_agree(control)) return NULL;
   node = region_finish(c, node);
   for (int k = 0; k < c->node->outputs.count; k++) {
-    const ir_node *yes = control->regions[0]->outputs.items[k], *no = control->regions[1]->outputs.items[k];
+    const ir_node *yes = control->regions[0]->outputs.items[k],
+                  *no = control->regions[1]->outputs.items[k];
     ir_axes shape = yes->shape;
     for (int d = 0; d < shape.count; d++)
       if (shape.at[d] != no->shape.at[d] || !is_early(shape.at[d])) shape.at[d] = NULL;
@@ -56,25 +59,31 @@ static ir_node *branch_at_run_time(op_context *c, sym condition, const onnx_grap
 static ir_node *if_node(op_context *c) {
   const onnx_graph *branches[] = {body_of(c, "then_branch", 0), body_of(c, "else_branch", 0)};
   for (int k = 0; k < 2; k++)
-    if (branches[k]->outputs.count != c->node->outputs.count) op_fail("it and its branches differ in their number of outputs");
+    if (branches[k]->outputs.count != c->node->outputs.count)
+      op_fail("it and its branches differ in their number of outputs");
   sym condition = truth_of(c, op_input(c, 0));
   if (!sym_is_const(condition) && (!is_early(condition) || c->graph->rules->conditional)) {
     ir_node *first = branch_at_run_time(c, condition, branches);
     if (first) return first;
   }
-  return inline_branch(c, branches[!rules_decide(c->graph->rules, condition, false, c->node->name)]);
+  return inline_branch(c,
+                       branches[!rules_decide(c->graph->rules, condition, false, c->node->name)]);
 }
 
 // Imports the body with the carried tensors in these shapes. A size that turns out to change
 // becomes a variable, and false is returned so that the caller tries again.
-static bool import_body(op_context *c, ir_node *node, const onnx_graph *body, ir_axes *shapes, uint32_t *changing) {
+static bool import_body(op_context *c, ir_node *node, const onnx_graph *body, ir_axes *shapes,
+                        uint32_t *changing) {
   ir_control *control = node->control;
   node->operands.count = control->carried;
   scope *s = region_open(c, node, 0, shapes);
   ir_graph *g = s->graph;
-  scope_define(s, body->inputs.items[0].name, ir_map(g, DTYPE_I64, &(ir_axes){0}, control->iteration));
-  scope_define(s, body->inputs.items[1].name, ir_map(g, DTYPE_BOOL, &(ir_axes){0}, op_number(c, 1)));
-  for (int k = 0; k < control->carried; k++) scope_define(s, body->inputs.items[2 + k].name, g->inputs.items[k]);
+  scope_define(s, body->inputs.items[0].name,
+               ir_map(g, DTYPE_I64, &(ir_axes){0}, control->iteration));
+  scope_define(s, body->inputs.items[1].name,
+               ir_map(g, DTYPE_BOOL, &(ir_axes){0}, op_number(c, 1)));
+  for (int k = 0; k < control->carried; k++)
+    scope_define(s, body->inputs.items[2 + k].name, g->inputs.items[k]);
   ir_nodes outputs = scope_import(s, body);
   for (int k = 1; k < outputs.count; k++) PUSH(c->arena, g->outputs, outputs.items[k]);
   c->graph = g;
@@ -89,7 +98,8 @@ static bool import_body(op_context *c, ir_node *node, const onnx_graph *body, ir
     for (int d = 0; d < shapes[k].count; d++) {
       if (next->shape.at[d] == shapes[k].at[d] || changing[k] >> d & 1) continue;
       changing[k] |= 1U << d;
-      shapes[k].at[d] = op_variable(c, DTYPE_I64, 0, arena_printf(c->arena, "%s[%d]", body->inputs.items[2 + k].name, d));
+      shapes[k].at[d] = op_variable(
+          c, DTYPE_I64, 0, arena_printf(c->arena, "%s[%d]", body->inputs.items[2 + k].name, d));
       settled = false;
     }
   }
@@ -99,11 +109,13 @@ static bool import_body(op_context *c, ir_node *node, const onnx_graph *body, ir
 static ir_node *loop(op_context *c) {
   int carried = (int)max64(c->node->inputs.count - 2, 0), results = c->node->outputs.count;
   const onnx_graph *body = body_of(c, "body", 2 + carried);
-  if (body->outputs.count != results + 1 || results < carried) op_fail("it and its body differ in their number of outputs");
+  if (body->outputs.count != results + 1 || results < carried)
+    op_fail("it and its body differ in their number of outputs");
   ir_node *node = region_start(c, IR_LOOP);
   ir_control *control = node->control;
   control->carried = carried;
-  control->trips = op_optional(c, 0) ? sym_cast(op_scalar(c, 0), DTYPE_I64) : op_number(c, INT64_MAX);
+  control->trips =
+      op_optional(c, 0) ? sym_cast(op_scalar(c, 0), DTYPE_I64) : op_number(c, INT64_MAX);
   control->condition = op_optional(c, 1) ? truth_of(c, c->inputs[1]) : op_number(c, 1);
   control->iteration = op_variable(c, DTYPE_I64, 0, "iteration");
   ir_axes *shapes = NEW(c->arena, ir_axes, carried);
@@ -117,7 +129,8 @@ static ir_node *loop(op_context *c) {
   ir_graph *g = control->regions[0];
   for (int k = 0; k < carried; k++) {
     sym *variables = NEW(c->arena, sym, shapes[k].count);
-    for (int d = 0; d < shapes[k].count; d++) variables[d] = changing[k] >> d & 1 ? shapes[k].at[d] : NULL;
+    for (int d = 0; d < shapes[k].count; d++)
+      variables[d] = changing[k] >> d & 1 ? shapes[k].at[d] : NULL;
     g->inputs.items[k]->size_variables = variables;
   }
   node = region_finish(c, node);

@@ -8,13 +8,15 @@ static sym read_groups(const op_context *c) {
 }
 
 static sym per_group(const op_context *c, sym channels, sym groups) {
-  op_require(c, sym_eq(sym_mod(channels, groups), op_number(c, 0)), "divides {} channels into {} groups", channels, groups);
+  op_require(c, sym_eq(sym_mod(channels, groups), op_number(c, 0)),
+             "divides {} channels into {} groups", channels, groups);
   return sym_div(channels, groups);
 }
 
-// Contracts into `shape`, whose last two axes are the group and the channel in it, and adds the bias.
-// Returns the result with those two merged.
-static ir_node *contract_with_bias(const op_context *c, const window *w, const ir_axes *shape, const ir_axes *reduced, sym a, sym b) {
+// Contracts into `shape`, whose last two axes are the group and the channel in it, and adds the
+// bias. Returns the result with those two merged.
+static ir_node *contract_with_bias(const op_context *c, const window *w, const ir_axes *shape,
+                                   const ir_axes *reduced, sym a, sym b) {
   ir_node *y = ir_contract(shape, reduced, a, b, ((1U << w->rank) - 1) << 2);
   y = op_merge_from(c, y, shape->count - 2);
   if (!op_optional(c, 2)) return y;
@@ -22,13 +24,15 @@ static ir_node *contract_with_bias(const op_context *c, const window *w, const i
   int last = y->shape.count - 1;
   if (bias->shape.count != 1) op_fail("its bias must have rank 1");
   op_same(c, y->shape.at[last], bias->shape.at[0], "makes {} channels and has a bias for {}");
-  return op_like(y, sym_add(op_element(y), ir_at(bias, &(ir_axes){1, {sym_index(last, y->shape.at[last])}})));
+  return op_like(
+      y, sym_add(op_element(y), ir_at(bias, &(ir_axes){1, {sym_index(last, y->shape.at[last])}})));
 }
 
 static ir_node *conv(op_context *c) {
   ir_node *x = op_float_input(c, 0, 3), *weights = op_input_like(c, 1, x);
   window w = window_read(c, &x->shape, &weights->shape);
-  sym groups = read_groups(c), inner = weights->shape.at[1], outer = per_group(c, weights->shape.at[0], groups);
+  sym groups = read_groups(c), inner = weights->shape.at[1],
+      outer = per_group(c, weights->shape.at[0], groups);
   op_same(c, x->shape.at[1], sym_mul(inner, groups), "is given {} channels and has weights for {}");
   window_slide(c, &w, &x->shape);
 
@@ -47,7 +51,9 @@ static ir_node *conv(op_context *c) {
     ir_push(&from, window_position(&w, k, at.at[1 + k], tap.at[k]));
     ir_push(&by, tap.at[k]);
   }
-  return ir_move_axis(contract_with_bias(c, &w, &shape, &reduced, ir_load(x, &from), ir_load(weights, &by)), w.rank + 1, 1);
+  return ir_move_axis(
+      contract_with_bias(c, &w, &shape, &reduced, ir_load(x, &from), ir_load(weights, &by)),
+      w.rank + 1, 1);
 }
 
 static void size_transposed_output(const op_context *c, window *w, const ir_axes *input) {
@@ -56,22 +62,27 @@ static void size_transposed_output(const op_context *c, window *w, const ir_axes
   for (int k = 0; k < w->rank; k++) {
     sym size = input->at[2 + k];
     op_require(c, sym_lt(op_number(c, 0), size), "stretches an axis of size {}", size, NULL);
-    sym full = sym_offset(sym_scale(sym_offset(size, -1), w->stride[k]), window_attribute(c, w, "output_padding", 1, k, 0) + window_span(w, k));
+    sym full = sym_offset(sym_scale(sym_offset(size, -1), w->stride[k]),
+                          window_attribute(c, w, "output_padding", 1, k, 0) + window_span(w, k));
     sym output = NULL;
-    if (w->padding == PAD_SAME_UPPER || w->padding == PAD_SAME_LOWER) output = sym_scale(size, w->stride[k]);
+    if (w->padding == PAD_SAME_UPPER || w->padding == PAD_SAME_LOWER)
+      output = sym_scale(size, w->stride[k]);
     if (wanted) output = op_number(c, wanted->ints.items[wanted->ints.count - w->rank + k]);
     if (output) window_share_padding(w, k, sym_max(sym_sub(full, output), op_number(c, 0)));
-    w->output[k] = op_nonnegative(c, output ? output : sym_sub(full, sym_add(w->before[k], w->after[k])));
+    w->output[k] =
+        op_nonnegative(c, output ? output : sym_sub(full, sym_add(w->before[k], w->after[k])));
   }
 }
 
-// The weights as (phase..., tap..., group, in, out). With stride s, outputs s * q + r use only every
-// s-th tap, so each phase r is a plain convolution with a shorter kernel, and no zero is multiplied.
-static ir_node *weights_by_phase(const op_context *c, const window *w, ir_node *weights, const ir_axes *taps, sym groups) {
+// The weights as (phase..., tap..., group, in, out). With stride s, outputs s * q + r use only
+// every s-th tap, so each phase r is a plain convolution with a shorter kernel, and no zero is
+// multiplied.
+static ir_node *weights_by_phase(const op_context *c, const window *w, ir_node *weights,
+                                 const ir_axes *taps, sym groups) {
   ir_axes shape = {0};
   for (int k = 0; k < w->rank; k++) ir_push(&shape, op_number(c, w->stride[k]));
   op_append_axes(&shape, taps);
-  shape.at[2 * w->rank] = groups;
+  shape.at[shape.count - 1] = groups;
   op_append_axes(&shape, &(ir_axes){2, {taps->at[w->rank], weights->shape.at[1]}});
   ir_axes at = ir_positions(&shape, 0);
   const sym *channels = &at.at[shape.count - 3];
@@ -79,18 +90,23 @@ static ir_node *weights_by_phase(const op_context *c, const window *w, ir_node *
   sym on_tap = op_number(c, 1), zero = sym_cast(op_number(c, 0), weights->type);
   for (int k = 0; k < w->rank; k++) {
     sym dilation = op_number(c, w->dilation[k]);
-    sym offset = sym_add(sym_mod(sym_add(at.at[k], w->before[k]), shape.at[k]), sym_mul(at.at[w->rank + k], shape.at[k]));
+    sym offset = sym_add(sym_mod(sym_add(at.at[k], w->before[k]), shape.at[k]),
+                         sym_mul(at.at[w->rank + k], shape.at[k]));
     on_tap = sym_and(on_tap, sym_eq(sym_mod(offset, dilation), op_number(c, 0)));
     ir_push(&index, sym_div(offset, dilation));
   }
-  return ir_map(c->graph, weights->type, &shape, sym_select(on_tap, ir_at_padded(weights, &index, zero), zero));
+  return ir_map(c->graph, weights->type, &shape,
+                sym_select(on_tap, ir_at_padded(weights, &index, zero), zero));
 }
 
 static ir_node *conv_transpose(op_context *c) {
   ir_node *x = op_float_input(c, 0, 3), *weights = op_input_like(c, 1, x);
   window w = window_read(c, &x->shape, &weights->shape);
   sym groups = read_groups(c);
-  sym inner = per_group(c, op_same(c, x->shape.at[1], weights->shape.at[0], "is given {} channels and has weights for {}"), groups);
+  sym inner = per_group(c,
+                        op_same(c, x->shape.at[1], weights->shape.at[0],
+                                "is given {} channels and has weights for {}"),
+                        groups);
   size_transposed_output(c, &w, &x->shape);
 
   ir_axes shape = {1, {x->shape.at[0]}}, reduced = {0};
@@ -111,10 +127,12 @@ static ir_node *conv_transpose(op_context *c) {
   }
   for (int k = 0; k < w.rank; k++) ir_push(&by, tap.at[k]);
   op_append_axes(&by, &(ir_axes){3, {group, channel, at.at[shape.count - 1]}});
-  ir_node *phases = contract_with_bias(c, &w, &shape, &reduced, ir_load(x, &from),
-                                       ir_load(weights_by_phase(c, &w, weights, &reduced, groups), &by));
+  ir_node *phases =
+      contract_with_bias(c, &w, &shape, &reduced, ir_load(x, &from),
+                         ir_load(weights_by_phase(c, &w, weights, &reduced, groups), &by));
 
-  ir_axes result = {2, {x->shape.at[0], phases->shape.at[phases->shape.count - 1]}}, index = {1, {at.at[0]}};
+  ir_axes result = {2, {x->shape.at[0], phases->shape.at[phases->shape.count - 1]}},
+          index = {1, {at.at[0]}};
   for (int k = 0; k < w.rank; k++) {
     ir_push(&result, w.output[k]);
     sym i = sym_index(2 + k, w.output[k]), stride = op_number(c, w.stride[k]);

@@ -9,12 +9,16 @@ static ir_node *constant(op_context *c) {
   const onnx_attribute *value = c->node->attributes.items;
   if (value->tensor) return op_constant(c->graph, value->tensor);
   bool floats = op_attribute(c, "value_floats"), ints = op_attribute(c, "value_ints");
-  ir_axes length = {1, {op_number(c, floats ? value->floats.count : value->ints.count)}}, none = {0};
+  ir_axes length = {1, {op_number(c, floats ? value->floats.count : value->ints.count)}},
+          none = {0};
   if (floats) return ir_constant(c->graph, DTYPE_F32, &length, value->floats.items);
   if (ints) return ir_constant(c->graph, DTYPE_I64, &length, value->ints.items);
-  if (op_attribute(c, "value_int")) return ir_map(c->graph, DTYPE_I64, &none, op_number(c, op_int(c, "value_int", 0)));
-  if (!op_attribute(c, "value_float")) op_unsupported("pliant does not support its attribute %s", value->name);
-  return ir_map(c->graph, DTYPE_F32, &none, sym_constant(c->pool, DTYPE_F32, (scalar){.f = op_float(c, "value_float", 0)}));
+  if (op_attribute(c, "value_int"))
+    return ir_map(c->graph, DTYPE_I64, &none, op_number(c, op_int(c, "value_int", 0)));
+  if (!op_attribute(c, "value_float"))
+    op_unsupported("pliant does not support its attribute %s", value->name);
+  return ir_map(c->graph, DTYPE_F32, &none,
+                sym_constant(c->pool, DTYPE_F32, (scalar){.f = op_float(c, "value_float", 0)}));
 }
 
 static ir_axes given_shape(op_context *c, int input) {
@@ -28,7 +32,8 @@ static ir_node *constant_of_shape(op_context *c) {
   op_input(c, 0);
   ir_axes shape = given_shape(c, 0);
   const onnx_attribute *value = op_attribute(c, "value");
-  if (!value || !value->tensor) return ir_map(c->graph, DTYPE_F32, &shape, sym_cast(op_number(c, 0), DTYPE_F32));
+  if (!value || !value->tensor)
+    return ir_map(c->graph, DTYPE_F32, &shape, sym_cast(op_number(c, 0), DTYPE_F32));
   ir_node *fill = op_constant(c->graph, value->tensor);
   return ir_map(c->graph, fill->type, &shape, op_only_element(c, fill));
 }
@@ -37,7 +42,8 @@ static ir_node *constant_of_shape(op_context *c) {
 static sym whole_steps(const op_context *c, sym steps) {
   if (sym_is_op(steps, OP_CAST) && steps->args[0]->type == DTYPE_I64) {
     sym count = steps->args[0];
-    if (rules_prefer(c->graph->rules, sym_le(count, op_number(c, 1 << 24)), c->node->name)) return count;
+    if (rules_prefer(c->graph->rules, sym_le(count, op_number(c, 1 << 24)), c->node->name))
+      return count;
   }
   return sym_cast(sym_apply(OP_CEIL, steps, NULL), DTYPE_I64);
 }
@@ -45,14 +51,17 @@ static sym whole_steps(const op_context *c, sym steps) {
 static ir_node *range(op_context *c) {
   dtype type = op_input_like(c, 1, op_input_like(c, 2, op_input(c, 0)))->type;
   op_input_like(c, 0, c->inputs[1]);
-  sym start = op_scalar(c, 0), span = sym_sub(op_scalar(c, 1), start), delta = op_scalar(c, 2), count;
+  sym start = op_scalar(c, 0), span = sym_sub(op_scalar(c, 1), start), delta = op_scalar(c, 2),
+      count;
   op_require(c, sym_not(sym_eq(delta, sym_like(delta, 0))), "has a step of 0", NULL, NULL);
   if (dtype_is_float(type))
     count = whole_steps(c, sym_apply(OP_DIV, span, delta));
   else
-    count = delta->lo > 0 ? sym_ceil_div(span, delta) : sym_scale(sym_div(sym_scale(span, -1), delta), -1);
+    count = delta->lo > 0 ? sym_ceil_div(span, delta)
+                          : sym_scale(sym_div(sym_scale(span, -1), delta), -1);
   ir_axes shape = {1, {sym_max(count, op_number(c, 0))}};
-  return ir_map(c->graph, type, &shape, sym_add(start, sym_mul(sym_cast(sym_index(0, shape.at[0]), type), delta)));
+  return ir_map(c->graph, type, &shape,
+                sym_add(start, sym_mul(sym_cast(sym_index(0, shape.at[0]), type), delta)));
 }
 
 static ir_node *eye_like(op_context *c) {
@@ -60,21 +69,25 @@ static ir_node *eye_like(op_context *c) {
   if (x->shape.count != 2) op_fail("it needs a tensor of rank 2");
   dtype type = op_dtype(c, "dtype", x->type);
   ir_axes at = ir_positions(&x->shape, 0);
-  return ir_map(c->graph, type, &x->shape, sym_cast(sym_eq(sym_sub(at.at[1], at.at[0]), op_number(c, op_int(c, "k", 0))), type));
+  return ir_map(
+      c->graph, type, &x->shape,
+      sym_cast(sym_eq(sym_sub(at.at[1], at.at[0]), op_number(c, op_int(c, "k", 0))), type));
 }
 
 enum { NORMAL = 1, LIKE = 2, BERNOULLI = 4 };
 
 // 24 of the bits, from `shift` up, as a float in [0, 1).
 static sym unit_float(const op_context *c, sym bits, int shift, dtype type) {
-  sym part = sym_and(sym_apply(OP_SHIFT_RIGHT, bits, op_number(c, shift)), op_number(c, (1 << 24) - 1));
+  sym part =
+      sym_and(sym_apply(OP_SHIFT_RIGHT, bits, op_number(c, shift)), op_number(c, (1 << 24) - 1));
   sym value = sym_cast(part, type);
   return sym_mul(value, sym_like(value, 0x1p-24));
 }
 
 static sym standard_normal(const op_context *c, sym bits, dtype type) {
   sym u = unit_float(c, bits, 0, type), v = unit_float(c, bits, 32, type);
-  sym radius = sym_apply(OP_SQRT, sym_mul(sym_apply(OP_LOG, sym_sub(sym_like(u, 1), u), NULL), sym_like(u, -2)), NULL);
+  sym radius = sym_apply(
+      OP_SQRT, sym_mul(sym_apply(OP_LOG, sym_sub(sym_like(u, 1), u), NULL), sym_like(u, -2)), NULL);
   return sym_mul(radius, sym_apply(OP_COS, sym_mul(v, sym_like(v, 2 * M_PI)), NULL));
 }
 
@@ -82,19 +95,22 @@ static ir_node *random_tensor(op_context *c) {
   ir_node *like = c->variant & LIKE ? op_input(c, 0) : NULL;
   ir_axes shape = like ? like->shape : given_shape(c, -1), position = ir_positions(&shape, 0);
   dtype type = op_dtype(c, "dtype", like ? like->type : DTYPE_F32);
-  uint64_t stream = hash_mix((uint64_t)c->node->ordinal, (uint64_t)(scalar){.f = op_float(c, "seed", 0)}.i);
+  uint64_t stream =
+      hash_mix((uint64_t)c->node->ordinal, (uint64_t)(scalar){.f = op_float(c, "seed", 0)}.i);
   sym key = sym_apply(OP_RANDOM, c->scope->random_key, op_number(c, (int64_t)stream));
   sym bits = sym_apply(OP_RANDOM, key, ir_flatten_index(c->pool, &shape, &position));
   if (c->variant & BERNOULLI) {
     sym chance = op_element(op_float_input(c, 0, 0));
-    return ir_map(c->graph, type, &shape, sym_cast(sym_lt(unit_float(c, bits, 0, chance->type), chance), type));
+    return ir_map(c->graph, type, &shape,
+                  sym_cast(sym_lt(unit_float(c, bits, 0, chance->type), chance), type));
   }
   if (!dtype_is_float(type)) op_fail("it cannot make %s", dtype_name(type));
   bool normal = c->variant & NORMAL;
   sym value = normal ? standard_normal(c, bits, type) : unit_float(c, bits, 0, type);
   double offset = op_float(c, normal ? "mean" : "low", 0);
   double scale = normal ? op_float(c, "scale", 1) : op_float(c, "high", 1) - offset;
-  return ir_map(c->graph, type, &shape, sym_add(sym_mul(value, sym_like(value, scale)), sym_like(value, offset)));
+  return ir_map(c->graph, type, &shape,
+                sym_add(sym_mul(value, sym_like(value, scale)), sym_like(value, offset)));
 }
 
 const op_row generate_ops[] = {

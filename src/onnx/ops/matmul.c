@@ -8,7 +8,8 @@ static ir_node *matmul(op_context *c) {
   if (column) b = ir_reshape(b, &(ir_axes){2, {b->shape.at[0], op_number(c, 1)}});
   ir_node *product = op_matmul(c, a, b);
   int last = product->shape.count - 1;
-  ir_axes shape = op_drop_axes(&product->shape, (uint32_t)row << (last - 1) | (uint32_t)column << last);
+  ir_axes shape =
+      op_drop_axes(&product->shape, (uint32_t)row << (last - 1) | (uint32_t)column << last);
   return ir_reshape(product, &shape);
 }
 
@@ -21,10 +22,12 @@ static sym scaled(const op_context *c, sym x, const char *attribute) {
 static ir_node *gemm(op_context *c) {
   ir_node *a = op_input(c, 0), *b = op_input_like(c, 1, a);
   if (a->shape.count != 2 || b->shape.count != 2) op_fail("it needs two tensors of rank 2");
-  ir_node *product = op_matmul(c, op_int(c, "transA", 0) ? ir_move_axis(a, 0, 1) : a, op_int(c, "transB", 0) ? ir_move_axis(b, 0, 1) : b);
+  ir_node *product = op_matmul(c, op_int(c, "transA", 0) ? ir_move_axis(a, 0, 1) : a,
+                               op_int(c, "transB", 0) ? ir_move_axis(b, 0, 1) : b);
   sym value = scaled(c, op_element(product), "alpha");
   if (op_optional(c, 2) && op_float(c, "beta", 1) != 0)
-    value = sym_add(value, scaled(c, op_at_broadcast(c, op_input_like(c, 2, a), &product->shape), "beta"));
+    value = sym_add(value,
+                    scaled(c, op_at_broadcast(c, op_input_like(c, 2, a), &product->shape), "beta"));
   return op_like(product, value);
 }
 

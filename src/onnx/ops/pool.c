@@ -17,7 +17,9 @@ static sym taps_between(const window *w, int axis, sym output, sym lo, sym hi) {
   sym zero = sym_like(lo, 0), start = window_position(w, axis, output, zero);
   sym dilation = sym_int(lo->pool, w->dilation[axis]);
   sym first = sym_max(sym_ceil_div(sym_sub(lo, start), dilation), zero);
-  return sym_sub(sym_min(sym_ceil_div(sym_sub(hi, start), dilation), sym_int(lo->pool, w->kernel[axis])), first);
+  return sym_sub(
+      sym_min(sym_ceil_div(sym_sub(hi, start), dilation), sym_int(lo->pool, w->kernel[axis])),
+      first);
 }
 
 static pooling sliding(const op_context *c, ir_node *x) {
@@ -31,8 +33,10 @@ static pooling sliding(const op_context *c, ir_node *x) {
     ir_push(&p.taps, op_number(c, w.kernel[k]));
     sym output = sym_index(2 + k, w.output[k]), size = x->shape.at[2 + k];
     ir_push(&p.index, window_position(&w, k, output, sym_index(x->shape.count + k, p.taps.at[k])));
-    p.count = sym_mul(p.count, with_padding ? taps_between(&w, k, output, sym_scale(w.before[k], -1), sym_add(size, w.after[k]))
-                                            : taps_between(&w, k, output, op_number(c, 0), size));
+    p.count =
+        sym_mul(p.count, with_padding ? taps_between(&w, k, output, sym_scale(w.before[k], -1),
+                                                     sym_add(size, w.after[k]))
+                                      : taps_between(&w, k, output, op_number(c, 0), size));
   }
   return p;
 }
@@ -46,7 +50,8 @@ static ir_node *max_positions(const op_context *c, const pooling *p, ir_node *gr
   ir_axes shape = p->x->shape, index = p->index;
   sym none = op_number(c, INT64_MAX), tap = ir_flatten_index(c->pool, &shape, &index);
   ir_node *ones = ir_map(c->graph, DTYPE_BOOL, &shape, op_number(c, 1));
-  sym found = sym_and(ir_at_padded(ones, &index, op_number(c, 0)), sym_eq(ir_at(p->x, &index), op_element(greatest)));
+  sym found = sym_and(ir_at_padded(ones, &index, op_number(c, 0)),
+                      sym_eq(ir_at(p->x, &index), op_element(greatest)));
   ir_node *first = reduce_window(p, DTYPE_I64, OP_MIN, sym_select(found, tap, none));
   if (!op_int(c, "storage_order", 0)) return first;
   ir_axes row_major = ir_unflatten_index(&shape, op_element(first));
@@ -61,7 +66,8 @@ static ir_node *max_positions(const op_context *c, const pooling *p, ir_node *gr
 static ir_node *max_pool(op_context *c, const pooling *p) {
   dtype type = p->x->type;
   scalar least = dtype_is_float(type) ? (scalar){.f = -INFINITY} : (scalar){.i = dtype_least(type)};
-  ir_node *greatest = reduce_window(p, type, OP_MAX, ir_at_padded(p->x, &p->index, sym_constant(c->pool, type, least)));
+  ir_node *greatest = reduce_window(
+      p, type, OP_MAX, ir_at_padded(p->x, &p->index, sym_constant(c->pool, type, least)));
   if (op_wants_output(c, 1)) c->outputs[1] = max_positions(c, p, greatest);
   return greatest;
 }
@@ -71,10 +77,12 @@ static ir_node *pool_over(op_context *c, const pooling *p) {
   dtype type = op_float_input(c, 0, 0)->type;
   sym value = ir_at_padded(p->x, &p->index, sym_cast(op_number(c, 0), type));
   double power = (double)op_int(c, "p", 2);
-  if (c->variant == LP_POOL) value = sym_apply(OP_POW, sym_apply(OP_ABS, value, NULL), sym_like(value, power));
+  if (c->variant == LP_POOL)
+    value = sym_apply(OP_POW, sym_apply(OP_ABS, value, NULL), sym_like(value, power));
   sym sum = op_element(reduce_window(p, value->type, OP_ADD, value));
-  return ir_map(c->graph, type, &p->shape, c->variant == LP_POOL ? sym_apply(OP_POW, sum, sym_like(sum, 1 / power))
-                                                                 : sym_apply(OP_DIV, sum, sym_cast(p->count, type)));
+  return ir_map(c->graph, type, &p->shape,
+                c->variant == LP_POOL ? sym_apply(OP_POW, sum, sym_like(sum, 1 / power))
+                                      : sym_apply(OP_DIV, sum, sym_cast(p->count, type)));
 }
 
 static ir_node *pool(op_context *c) {

@@ -10,7 +10,8 @@ static sym call(scalar_op op, sym x) {
   return sym_apply(op, x->type == DTYPE_I64 ? sym_cast(x, DTYPE_F64) : x, NULL);
 }
 
-static ir_node *finish(const op_context *c, dtype type, ir_node *reduced, uint32_t axes, sym value) {
+static ir_node *finish(const op_context *c, dtype type, ir_node *reduced, uint32_t axes,
+                       sym value) {
   ir_node *result = ir_map(c->graph, type, &reduced->shape, sym_cast(value, type));
   ir_axes dropped = op_drop_axes(&result->shape, axes);
   return op_int(c, "keepdims", 1) ? result : ir_reshape(result, &dropped);
@@ -18,7 +19,8 @@ static ir_node *finish(const op_context *c, dtype type, ir_node *reduced, uint32
 
 static ir_node *log_sum_exp(const op_context *c, ir_node *x, uint32_t axes) {
   dtype wide = dtype_is_float(x->type) ? dtype_widened(x->type) : DTYPE_F64;
-  sym value = sym_cast(op_element(x), wide), peak = op_element(op_reduce(c, wide, OP_MAX, &x->shape, axes, value));
+  sym value = sym_cast(op_element(x), wide),
+      peak = op_element(op_reduce(c, wide, OP_MAX, &x->shape, axes, value));
   peak = sym_select(sym_lt(call(OP_ABS, peak), sym_like(peak, INFINITY)), peak, sym_like(peak, 0));
   ir_node *sum = op_reduce(c, wide, OP_ADD, &x->shape, axes, call(OP_EXP, sym_sub(value, peak)));
   return finish(c, x->type, sum, axes, sym_add(call(OP_LOG, op_element(sum)), peak));
@@ -48,20 +50,23 @@ static ir_node *reduce(op_context *c) {
 }
 
 // The first or last position of the extreme value. A NaN counts as the extreme.
-static ir_node *position_of_extreme(const op_context *c, ir_node *x, int axis, scalar_op op, bool last) {
+static ir_node *position_of_extreme(const op_context *c, ir_node *x, int axis, scalar_op op,
+                                    bool last) {
   sym value = op_element(x), size = x->shape.at[axis];
   op_require(c, sym_lt(op_number(c, 0), size), "picks from an axis of size {}", size, NULL);
   op_for_type(op, x->type);
   sym extreme = op_element(op_reduce(c, value->type, op, &x->shape, 1U << axis, value));
   sym found = sym_or(sym_eq(value, extreme), sym_not(sym_eq(value, value)));
-  sym candidate = sym_select(found, sym_index(axis, size), last ? op_number(c, 0) : sym_offset(size, -1));
+  sym candidate =
+      sym_select(found, sym_index(axis, size), last ? op_number(c, 0) : sym_offset(size, -1));
   return op_reduce(c, DTYPE_I64, last ? OP_MAX : OP_MIN, &x->shape, 1U << axis, candidate);
 }
 
 static ir_node *arg_extreme(op_context *c) {
   ir_node *x = op_input(c, 0);
   int axis = op_axis(op_int(c, "axis", 0), x->shape.count);
-  ir_node *found = position_of_extreme(c, x, axis, (scalar_op)c->variant, op_int(c, "select_last_index", 0));
+  ir_node *found =
+      position_of_extreme(c, x, axis, (scalar_op)c->variant, op_int(c, "select_last_index", 0));
   return finish(c, DTYPE_I64, found, 1U << axis, op_element(found));
 }
 
@@ -70,7 +75,9 @@ static ir_node *hardmax(op_context *c) {
   int axis = op_axis(op_int(c, "axis", c->opset < 13 ? 1 : -1), x->shape.count);
   if (c->opset < 13) rows = op_merge_from(c, x, axis);
   sym best = op_element(position_of_extreme(c, rows, axis, OP_MAX, false));
-  return ir_reshape(op_like(rows, sym_cast(sym_eq(best, sym_index(axis, rows->shape.at[axis])), x->type)), &x->shape);
+  return ir_reshape(
+      op_like(rows, sym_cast(sym_eq(best, sym_index(axis, rows->shape.at[axis])), x->type)),
+      &x->shape);
 }
 
 // x along its last axis, reversed or not, and then moved `shift` places towards the end.
@@ -79,7 +86,9 @@ static ir_node *shifted(ir_node *x, bool reverse, int shift, scalar_op op) {
   int last = index.count - 1;
   index.at[last] = sym_offset(index.at[last], -shift);
   if (reverse) index.at[last] = sym_offset(sym_sub(x->shape.at[last], index.at[last]), -1);
-  return op_like(x, ir_at_padded(x, &index, sym_constant(x->graph->module->pool, x->type, scalar_identity(op))));
+  return op_like(
+      x,
+      ir_at_padded(x, &index, sym_constant(x->graph->module->pool, x->type, scalar_identity(op))));
 }
 
 static ir_node *cumulative(op_context *c) {
@@ -87,7 +96,8 @@ static ir_node *cumulative(op_context *c) {
   int axis = op_axis(op_fix(c, op_scalar(c, 1)), x->shape.count), last = x->shape.count - 1;
   bool reverse = op_int(c, "reverse", 0);
   scalar_op op = op_for_type((scalar_op)c->variant, x->type);
-  ir_node *running = ir_scan(op, shifted(ir_move_axis(x, axis, last), reverse, op_int(c, "exclusive", 0) != 0, op));
+  ir_node *running = ir_scan(
+      op, shifted(ir_move_axis(x, axis, last), reverse, op_int(c, "exclusive", 0) != 0, op));
   return ir_move_axis(shifted(running, reverse, 0, op), last, axis);
 }
 

@@ -18,7 +18,8 @@ scope *region_open(const op_context *c, ir_node *node, int which, const ir_axes 
   }
   scope *s = NEW(c->arena, scope, 1);
   *s = (scope){c->scope, g, c->scope->model, .random_key = c->scope->random_key, .control = node};
-  if (node->control->iteration) s->random_key = sym_apply(OP_RANDOM, s->random_key, node->control->iteration);
+  if (node->control->iteration)
+    s->random_key = sym_apply(OP_RANDOM, s->random_key, node->control->iteration);
   return s;
 }
 
@@ -32,10 +33,13 @@ ir_node *region_yield(op_context *c, ir_node *node, dtype type, ir_axes shape) {
   sym *variables = NEW(c->arena, sym, shape.count);
   for (int k = 0; k < shape.count; k++) {
     if (shape.at[k]) continue;
-    const char *name = arena_printf(c->arena, "size(%s, %d, %d)", c->node->name, control->yields.count, k);
+    const char *name =
+        arena_printf(c->arena, "size(%s, %d, %d)", c->node->name, control->yields.count, k);
     shape.at[k] = variables[k] = op_variable(c, DTYPE_I64, 0, name);
   }
-  ir_node *x = ir_add(c->graph, (ir_node){.kind = IR_YIELD, .type = type, .shape = shape, .size_variables = variables});
+  ir_node *x = ir_add(
+      c->graph,
+      (ir_node){.kind = IR_YIELD, .type = type, .shape = shape, .size_variables = variables});
   PUSH(c->arena, x->operands, node);
   PUSH(c->arena, control->yields, x);
   return x;

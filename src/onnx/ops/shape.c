@@ -5,7 +5,8 @@ static ir_node *identity(op_context *c) { return op_input(c, 0); }
 
 static ir_node *dropout(op_context *c) {
   ir_node *x = op_input(c, 0);
-  if (op_optional(c, 2) && op_fix(c, op_scalar(c, 2))) op_unsupported("pliant does not support training mode");
+  if (op_optional(c, 2) && op_fix(c, op_scalar(c, 2)))
+    op_unsupported("pliant does not support training mode");
   dtype mask = c->opset < 10 ? x->type : DTYPE_BOOL;
   c->outputs[1] = ir_map(c->graph, mask, &x->shape, sym_cast(op_number(c, 1), mask));
   return x;
@@ -34,7 +35,8 @@ static bool decide(const op_context *c, sym condition) {
 // A 0 in the target copies the input's size, unless allowzero is set.
 static sym copy_if_zero(const op_context *c, sym size, sym input_size) {
   sym is_zero = sym_eq(size, op_number(c, 0));
-  if (size == input_size || rules_prefer(c->graph->rules, sym_not(is_zero), c->node->name)) return size;
+  if (size == input_size || rules_prefer(c->graph->rules, sym_not(is_zero), c->node->name))
+    return size;
   return sym_select(is_zero, input_size, size);
 }
 
@@ -76,7 +78,8 @@ static ir_node *flatten(op_context *c) {
   int rank = x->shape.count;
   int64_t given = op_int(c, "axis", 1);
   uint32_t front = (1U << (given == rank ? rank : op_axis(given, rank))) - 1;
-  return ir_reshape(x, &(ir_axes){2, {op_count(c, &x->shape, front), op_count(c, &x->shape, ~front)}});
+  return ir_reshape(x,
+                    &(ir_axes){2, {op_count(c, &x->shape, front), op_count(c, &x->shape, ~front)}});
 }
 
 static ir_node *squeeze(op_context *c) {
@@ -85,7 +88,8 @@ static ir_node *squeeze(op_context *c) {
   bool named = axes;
   sym one = op_number(c, 1);
   for (int k = 0; k < x->shape.count; k++) {
-    if (axes >> k & 1) op_same(c, x->shape.at[k], one, "removes an axis of size {}, which must be {}");
+    if (axes >> k & 1)
+      op_same(c, x->shape.at[k], one, "removes an axis of size {}, which must be {}");
     if (!named && decide(c, sym_eq(x->shape.at[k], one))) axes |= 1U << k;
   }
   ir_axes shape = op_drop_axes(&x->shape, axes), index = {0};
@@ -99,10 +103,12 @@ static ir_node *squeeze(op_context *c) {
 static ir_node *unsqueeze(op_context *c) {
   ir_node *x = op_input(c, 0);
   int rank = x->shape.count + op_ints(c, 1, "axes").count;
-  if (rank > MAX_RANK) op_unsupported("it needs a tensor of rank %d; the limit is %d", rank, MAX_RANK);
+  if (rank > MAX_RANK)
+    op_unsupported("it needs a tensor of rank %d; the limit is %d", rank, MAX_RANK);
   uint32_t axes = op_axes(c, 1, rank, &(int_list){0});
   ir_axes shape = {0};
-  for (int k = 0, next = 0; k < rank; k++) ir_push(&shape, axes >> k & 1 ? op_number(c, 1) : x->shape.at[next++]);
+  for (int k = 0, next = 0; k < rank; k++)
+    ir_push(&shape, axes >> k & 1 ? op_number(c, 1) : x->shape.at[next++]);
   ir_axes position = ir_positions(&shape, 0), index = op_drop_axes(&position, axes);
   return ir_map(c->graph, x->type, &shape, ir_at(x, &index));
 }
@@ -111,7 +117,8 @@ static ir_node *transpose(op_context *c) {
   ir_node *x = op_input(c, 0);
   const onnx_attribute *perm = op_attribute(c, "perm");
   int rank = x->shape.count, order[MAX_RANK];
-  if (perm && perm->ints.count != rank) op_fail("it permutes %d axes of a tensor of rank %d", perm->ints.count, rank);
+  if (perm && perm->ints.count != rank)
+    op_fail("it permutes %d axes of a tensor of rank %d", perm->ints.count, rank);
   uint32_t seen = 0;
   for (int k = 0; k < rank; k++) {
     order[k] = perm ? op_axis(perm->ints.items[k], rank) : rank - 1 - k;
@@ -135,7 +142,8 @@ static ir_node *expand(op_context *c) {
 static ir_node *tile(op_context *c) {
   ir_node *x = op_input(c, 0);
   sym_list repeats = op_ints(c, 1, NULL);
-  if (repeats.count != x->shape.count) op_fail("it has %d repeats for a tensor of rank %d", repeats.count, x->shape.count);
+  if (repeats.count != x->shape.count)
+    op_fail("it has %d repeats for a tensor of rank %d", repeats.count, x->shape.count);
   ir_axes shape = {0}, index = {0};
   for (int k = 0; k < repeats.count; k++) {
     ir_push(&shape, sym_mul(x->shape.at[k], op_nonnegative(c, repeats.items[k])));
@@ -145,7 +153,8 @@ static ir_node *tile(op_context *c) {
 }
 
 static sym in_blocks(const op_context *c, sym size, sym block) {
-  op_require(c, sym_eq(sym_mod(size, block), op_number(c, 0)), "divides {} into blocks of {}", size, block);
+  op_require(c, sym_eq(sym_mod(size, block), op_number(c, 0)), "divides {} into blocks of {}", size,
+             block);
   return sym_div(size, block);
 }
 
@@ -154,20 +163,24 @@ static ir_node *shuffle_blocks(op_context *c) {
   static const char *const modes[] = {"DCR", "CRD", NULL};
   ir_node *x = op_input(c, 0);
   int64_t size = op_int(c, "blocksize", 0);
-  if (x->shape.count != 4 || size < 1 || size > INT16_MAX) op_fail("it needs a tensor of rank 4 and a block size from 1 to 32767");
+  if (x->shape.count != 4 || size < 1 || size > INT16_MAX)
+    op_fail("it needs a tensor of rank 4 and a block size from 1 to 32767");
   sym b = op_number(c, size), area = sym_mul(b, b), n = x->shape.at[0], channels = x->shape.at[1];
   sym h = x->shape.at[2], w = x->shape.at[3];
   if (c->variant) {
     h = in_blocks(c, h, b);
     w = in_blocks(c, w, b);
-    x = ir_transpose(ir_reshape(x, &(ir_axes){6, {n, channels, h, b, w, b}}), (int[]){0, 3, 5, 1, 2, 4});
+    x = ir_transpose(ir_reshape(x, &(ir_axes){6, {n, channels, h, b, w, b}}),
+                     (int[]){0, 3, 5, 1, 2, 4});
     return ir_reshape(x, &(ir_axes){4, {n, sym_mul(channels, area), h, w}});
   }
   channels = in_blocks(c, channels, area);
   if (op_choice(c, "mode", modes))
-    x = ir_transpose(ir_reshape(x, &(ir_axes){6, {n, channels, b, b, h, w}}), (int[]){0, 1, 4, 2, 5, 3});
+    x = ir_transpose(ir_reshape(x, &(ir_axes){6, {n, channels, b, b, h, w}}),
+                     (int[]){0, 1, 4, 2, 5, 3});
   else
-    x = ir_transpose(ir_reshape(x, &(ir_axes){6, {n, b, b, channels, h, w}}), (int[]){0, 3, 4, 1, 5, 2});
+    x = ir_transpose(ir_reshape(x, &(ir_axes){6, {n, b, b, channels, h, w}}),
+                     (int[]){0, 3, 4, 1, 5, 2});
   return ir_reshape(x, &(ir_axes){4, {n, channels, sym_mul(h, b), sym_mul(w, b)}});
 }
 

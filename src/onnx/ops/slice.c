@@ -18,10 +18,12 @@ static sym place(const op_context *c, sym bound, sym size, sym lo, sym hi) {
 
 static ir_node *slice(op_context *c) {
   ir_node *x = op_input(c, 0);
-  sym_list starts = op_ints(c, 1, "starts"), ends = op_ints(c, 2, "ends"), steps = op_ints(c, 4, NULL);
+  sym_list starts = op_ints(c, 1, "starts"), ends = op_ints(c, 2, "ends"),
+           steps = op_ints(c, 4, NULL);
   int_list axes = {0};
   op_axes(c, 3, x->shape.count, &axes);
-  if (ends.count != starts.count || (axes.count && axes.count != starts.count) || (steps.count && steps.count != starts.count))
+  if (ends.count != starts.count || (axes.count && axes.count != starts.count) ||
+      (steps.count && steps.count != starts.count))
     op_fail("its starts, ends, axes and steps differ in number");
   ir_axes shape = x->shape, index = ir_positions(&shape, 0);
   sym zero = op_number(c, 0);
@@ -46,10 +48,13 @@ static ir_node *split(op_context *c) {
   ir_node *x = op_input(c, 0);
   int axis = op_axis(op_int(c, "axis", 0), x->shape.count), parts = c->node->outputs.count;
   sym_list sizes = op_ints(c, 1, "split");
-  if (!parts || (sizes.count && sizes.count != parts)) op_fail("it has %d sizes for %d outputs", sizes.count, parts);
-  sym total = x->shape.at[axis], start = op_number(c, 0), even = sym_ceil_div(total, op_number(c, parts));
+  if (!parts || (sizes.count && sizes.count != parts))
+    op_fail("it has %d sizes for %d outputs", sizes.count, parts);
+  sym total = x->shape.at[axis], start = op_number(c, 0),
+      even = sym_ceil_div(total, op_number(c, parts));
   if (!sizes.count && c->opset < 18)
-    op_require(c, sym_eq(sym_mod(total, op_number(c, parts)), start), "splits {} into {} equal parts", total, op_number(c, parts));
+    op_require(c, sym_eq(sym_mod(total, op_number(c, parts)), start),
+               "splits {} into {} equal parts", total, op_number(c, parts));
   for (int k = 0; k < parts; k++) {
     ir_axes shape = x->shape;
     sym size = k < parts - 1 || c->opset < 18 ? even : sym_sub(total, start);
@@ -64,14 +69,16 @@ static ir_node *split(op_context *c) {
 }
 
 // Picks among inputs first..last by halves, so that the expression stays shallow.
-static sym pick(const op_context *c, const ir_axes *position, int axis, const sym *starts, int first, int last) {
+static sym pick(const op_context *c, const ir_axes *position, int axis, const sym *starts,
+                int first, int last) {
   if (first == last) {
     ir_axes index = *position;
     index.at[axis] = sym_sub(index.at[axis], starts[first]);
     return ir_at(c->inputs[first], &index);
   }
   int middle = (first + last + 1) / 2;
-  return sym_select(sym_lt(position->at[axis], starts[middle]), pick(c, position, axis, starts, first, middle - 1),
+  return sym_select(sym_lt(position->at[axis], starts[middle]),
+                    pick(c, position, axis, starts, first, middle - 1),
                     pick(c, position, axis, starts, middle, last));
 }
 
@@ -83,11 +90,14 @@ static ir_node *concat(op_context *c) {
   sym *starts = NEW(c->arena, sym, count);
   for (int k = 0; k < count; k++) {
     const ir_axes *part = &op_input_like(c, k, first)->shape;
-    if (part->count != shape.count) op_fail("it joins tensors of ranks %d and %d", shape.count, part->count);
+    if (part->count != shape.count)
+      op_fail("it joins tensors of ranks %d and %d", shape.count, part->count);
     starts[k] = shape.at[axis];
     for (int d = 0; d < shape.count; d++)
-      shape.at[d] = d == axis ? sym_add(shape.at[d], part->at[d])
-                              : op_same(c, shape.at[d], part->at[d], "joins tensors whose other sizes, {} and {}, must be equal");
+      shape.at[d] = d == axis
+                        ? sym_add(shape.at[d], part->at[d])
+                        : op_same(c, shape.at[d], part->at[d],
+                                  "joins tensors whose other sizes, {} and {}, must be equal");
   }
   ir_axes position = ir_positions(&shape, 0);
   return ir_map(c->graph, first->type, &shape, pick(c, &position, axis, starts, 0, count - 1));
@@ -123,13 +133,16 @@ static ir_node *pad(op_context *c) {
     index.at[axis] = sym_sub(sym_index(axis, shape.at[axis]), before);
     if (mode == PAD_CONSTANT) continue;
     // A negative pad crops first, and what is left is then extended.
-    sym cropped = sym_min(before, zero), left = sym_add(size, sym_add(cropped, sym_min(after, zero)));
-    op_require(c, sym_or(sym_lt(zero, left), sym_eq(shape.at[axis], zero)), "extends an axis of size {}", left, NULL);
+    sym cropped = sym_min(before, zero),
+        left = sym_add(size, sym_add(cropped, sym_min(after, zero)));
+    op_require(c, sym_or(sym_lt(zero, left), sym_eq(shape.at[axis], zero)),
+               "extends an axis of size {}", left, NULL);
     index.at[axis] = sym_sub(fold_inside(mode, sym_add(index.at[axis], cropped), left), cropped);
   }
   if (mode != PAD_CONSTANT) return ir_map(c->graph, x->type, &shape, ir_at(x, &index));
-  sym fill = op_optional(c, 2) && ir_static_size(&c->inputs[2]->shape) ? op_only_element(c, op_input_like(c, 2, x))
-                                                                     : sym_like(sym_cast(zero, x->type), op_float(c, "value", 0));
+  sym fill = op_optional(c, 2) && ir_static_size(&c->inputs[2]->shape)
+                 ? op_only_element(c, op_input_like(c, 2, x))
+                 : sym_like(sym_cast(zero, x->type), op_float(c, "value", 0));
   return ir_map(c->graph, x->type, &shape, ir_at_padded(x, &index, fill));
 }
 
@@ -138,7 +151,8 @@ static ir_node *trilu(op_context *c) {
   ir_axes position = ir_positions(&x->shape, 0);
   sym diagonal = sym_sub(position.at[position.count - 1], position.at[position.count - 2]);
   sym k = op_optional(c, 1) ? op_only_element(c, op_index_input(c, 1)) : op_number(c, 0);
-  sym kept = op_int(c, "upper", 1) ? sym_le(k, diagonal) : sym_le(diagonal, k), value = op_element(x);
+  sym kept = op_int(c, "upper", 1) ? sym_le(k, diagonal) : sym_le(diagonal, k),
+      value = op_element(x);
   return op_like(x, sym_select(kept, value, sym_like(value, 0)));
 }
 

@@ -23,10 +23,13 @@ void window_slide(const op_context *c, window *w, const ir_axes *input);
 // Splits `total` padding between the two ends of an axis.
 void window_share_padding(window *w, int axis, sym total);
 // An integer per spatial axis, `per_axis` times over. Each must be `least` or more.
-int64_t window_attribute(const op_context *c, const window *w, const char *name, int per_axis, int k, int64_t least);
+int64_t window_attribute(const op_context *c, const window *w, const char *name, int per_axis,
+                         int k, int64_t least);
 // The input position that an output position reads with one tap.
 sym window_position(const window *w, int axis, sym output, sym tap);
 
-static inline int64_t window_span(const window *w, int axis) { return (w->kernel[axis] - 1) * w->dilation[axis] + 1; }
+static inline int64_t window_span(const window *w, int axis) {
+  return (w->kernel[axis] - 1) * w->dilation[axis] + 1;
+}
 
 #endif

@@ -1,0 +1,73 @@
+# Everything that these targets make or fetch goes under build/.
+export PYTHON ?= python3
+VENV := $(CURDIR)/build/venv
+export PATH := $(VENV)/bin:$(PATH)
+C_FILES = $(shell find include src python tests examples -name '*.[ch]' -o -name '*.cuh')
+
+# $(call build,FOLDER,CMAKE OPTIONS) and $(call using,FOLDER) COMMAND
+build = $(VENV)/bin/cmake -S . -B build/$(1) -G Ninja --log-level=WARNING -DPLIANT_PYTHON=ON \
+	-DPython_EXECUTABLE=$(VENV)/bin/python $(2) && $(VENV)/bin/cmake --build build/$(1)
+using = PLIANT_BUILD=$(CURDIR)/build/$(1) PYTHONPATH=$(CURDIR)/build/$(1)/python:$(CURDIR)/tools
+DEVELOP := -DPLIANT_TESTS=ON -DPLIANT_WERROR=ON -DCMAKE_C_FLAGS=-g
+
+.PHONY: all demo develop test test-models test-sanitizers test-install bench lint format clean
+.PRECIOUS: $(VENV)/%.installed
+
+all: $(VENV)/build.installed
+	$(call build,release)
+
+demo: all $(VENV)/demo.installed
+	@# A machine with an NVIDIA driver may still lack the kernel compiler.
+	@if command -v nvidia-smi >/dev/null; then $(VENV)/bin/pip install -q nvidia-cuda-nvrtc-cu12; fi
+	$(call using,release) python examples/speak.py build/demo
+
+develop: $(VENV)/test.installed
+	tools/prerequisites.sh test
+	$(call build,dev,$(DEVELOP))
+
+test: develop
+	$(VENV)/bin/ctest --test-dir build/dev --output-on-failure
+	$(call using,dev) python -m pytest -q -n auto --maxprocesses 4
+
+test-models: develop $(VENV)/models.installed
+	$(call using,dev) python -m pytest -q -s tests/models
+
+# Python itself leaks, so leaks are looked for in the C tests and in the command.
+test-sanitizers: develop
+	$(call build,sanitize,$(DEVELOP) -DPLIANT_SANITIZE=ON -DCMAKE_BUILD_TYPE=RelWithDebInfo)
+	$(VENV)/bin/ctest --test-dir build/sanitize --output-on-failure
+	$(call using,sanitize) ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:exitcode=99 \
+	LD_PRELOAD="$$(cc -print-file-name=libasan.so) $$(cc -print-file-name=libstdc++.so)" \
+	python -m pytest -q -n auto --maxprocesses 4
+
+test-install: develop
+	$(call using,dev) python -m pytest -q tests/install
+
+bench: all $(VENV)/models.installed
+	$(call using,release) python bench/compare.py $(ARGS)
+
+lint: develop $(VENV)/lint.installed
+	$(VENV)/bin/python tools/check_layers.py
+	$(VENV)/bin/clang-format --dry-run --Werror $(C_FILES)
+	echo $(filter %.c,$(C_FILES)) | xargs -n 8 -P "$$(nproc)" clang-tidy --quiet -p build/dev
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+
+format: $(VENV)/lint.installed
+	$(VENV)/bin/clang-format -i $(C_FILES)
+	$(VENV)/bin/ruff format
+
+clean:
+	rm -rf build
+
+$(VENV)/ready:
+	tools/prerequisites.sh
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install -q --upgrade pip
+	touch $@
+
+# One of the dependency groups in pyproject.toml.
+$(VENV)/%.installed: $(VENV)/ready pyproject.toml
+	$(VENV)/bin/pip install -q --group $*
+	touch $@

@@ -1,0 +1,27 @@
+#!/bin/sh
+# Installs, with apt, the system packages that are missing. With "test", also those of the tests.
+set -eu
+python=${PYTHON:-python3}
+missing=
+need() {
+  package=$1
+  shift
+  "$@" >/dev/null 2>&1 || missing="$missing $package"
+}
+has_header() { echo "#include <$1>" | cc -E -; }
+
+need build-essential has_header stdio.h
+need python3-venv "$python" -c 'import ensurepip'
+need python3-dev "$python" -c 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")'
+if [ "${1:-}" = test ]; then
+  need g++ c++ --version
+  need libcmocka-dev has_header cmocka.h
+fi
+[ -n "$missing" ] || exit 0
+
+echo "pliant needs these packages, by their Debian names:$missing"
+command -v apt-get >/dev/null || exit 1
+as_root=$([ "$(id -u)" = 0 ] || echo sudo)
+$as_root apt-get update
+# shellcheck disable=SC2086
+$as_root apt-get install -y $missing
