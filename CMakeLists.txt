@@ -3,7 +3,7 @@ file(STRINGS include/pliant.h version_line REGEX "define PLIANT_VERSION ")
 string(REGEX MATCH "[0-9.]+" version "${version_line}")
 project(pliant VERSION ${version} LANGUAGES C)
 
-option(PLIANT_PYTHON "Build the Python extension" ${SKBUILD})
+option(PLIANT_PYTHON "Build the Python extension" OFF)
 option(PLIANT_TESTS "Build the tests" OFF)
 option(PLIANT_WERROR "Treat warnings as errors" OFF)
 option(PLIANT_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)

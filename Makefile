@@ -49,7 +49,8 @@ bench: all $(VENV)/models.installed
 lint: develop $(VENV)/lint.installed
 	$(VENV)/bin/python tools/check_layers.py
 	$(VENV)/bin/clang-format --dry-run --Werror $(C_FILES)
-	echo $(filter %.c,$(C_FILES)) | xargs -n 8 -P "$$(nproc)" clang-tidy --quiet -p build/dev
+	echo $(filter %.c,$(C_FILES)) | xargs -n 8 -P "$$(nproc)" clang-tidy --quiet -p build/dev \
+		--extra-arg=-fno-caret-diagnostics
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy

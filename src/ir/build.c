@@ -81,7 +81,7 @@ static sym fold_load(sym_rewriter *rewriter, sym e) {
 
 static ir_node *tracked_map(ir_graph *g, dtype type, const ir_axes *shape, sym value) {
   if (!is_small(shape) || (ir_static_size(shape) && !reads_only_tracked(value))) return NULL;
-  sym elements[MAX_TRACKED] = {0};
+  sym *elements = NEW(g->module->arena, sym, ir_static_size(shape));
   for (int64_t k = 0; k < ir_static_size(shape); k++) {
     ir_axes index = ir_unflatten_index(shape, sym_int(value->pool, k));
     elements[k] = sym_rewrite(sym_substitute(value, index.at), fold_load, NULL);

@@ -94,3 +94,20 @@ def test_the_voice_speaks_a_ragged_batch_with_noise_and_survives_saving(
     np.testing.assert_array_equal(
         pliant.load(tmp_path / "voice", device).run(inputs, seed=3)["output"], audio
     )
+
+
+@pytest.mark.parametrize("device", ["cpu", *(["cuda"] if HAS_GPU else [])])
+def test_pytorch_tensors_go_in_at_any_address_and_after_their_stream(device):
+    import torch
+
+    engine = pliant.load(MODELS["resnet50"].path(), device)
+    pixels = MODELS["resnet50"].inputs((2,))["pixel_values"]
+    expected = engine.run({"pixel_values": pixels})["logits"]
+    with torch.cuda.stream(torch.cuda.Stream() if device == "cuda" else None):
+        source = torch.from_numpy(pixels).to(device)
+        for offset in (0, 1):
+            tensor = torch.zeros(offset + pixels.size, device=device)[offset:].view(pixels.shape)
+            if device == "cuda":
+                torch.cuda._sleep(10**8)  # the copy is still queued when the run starts
+            tensor.copy_(source)
+            np.testing.assert_array_equal(engine.run({"pixel_values": tensor})["logits"], expected)
