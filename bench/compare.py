@@ -75,11 +75,13 @@ def time_unseen(
     outputs: dict[Size, dict[str, NDArray[Any]]] = {size: {} for size in sizes}
     for name, run in runners.items():
         time.sleep(PAUSE)
-        run(model.inputs(largest))  # the workspace grows here
+        known = model.inputs(largest)
         for size in sizes:
-            inputs = model.inputs(size)
-            first = timed(run, inputs)[0]
-            times[name].append((first, statistics.median(timed(run, inputs)[0] for _ in range(5))))
+            # Every call has inputs of its own and a busy device, so only the shape's novelty differs.
+            copies = [model.inputs(size) for _ in range(6)]
+            run(known)  # the workspace grows in the first of these
+            first, *repeats = (timed(run, inputs)[0] for inputs in copies)
+            times[name].append((first, statistics.median(repeats)))
         for size in sizes:
             outputs[size][name] = run(model.inputs(size))
     for size in sizes:
