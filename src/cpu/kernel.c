@@ -75,7 +75,7 @@ int64_t cpu_grain(const cpu_launch *launch, int64_t count, int64_t cost) {
 }
 
 cpu_formula cpu_compile_formula(size_table *sizes, sym e) {
-  cpu_formula f = {{.slots.arena = sizes->slots.arena}};
+  cpu_formula f = {{.slots.arena = sizes->slots.arena, .shallow = true}};
   size_table_slot(&f.table, e);
   f.size_slots = NEW(sizes->slots.arena, int, f.table.steps.count);
   for (int k = 0; k < f.table.steps.count; k++) {

@@ -50,11 +50,29 @@ status *executable_require(executable *e, int number, const witness *w) {
   return failure;
 }
 
+// Sizes of 1 are common, so if the first variant assumes that an axis is not 1, the other is built
+// now. It may well be that the model can't take 1, which a call will then be told.
+static void build_for_one(executable *e) {
+  const ir_module *module = e->variants[0].plan->module;
+  EACH(r, module->main->rules->list) {
+    sym test = r->assumed && r->holds->kind == SYM_SUM ? r->holds->args[0] : r->holds;
+    if (test == r->holds || !sym_is_op(test, OP_IEQ) || test->args[0]->kind != SYM_VAR ||
+        !sym_is_int(test->args[1], 1))
+      continue;
+    const sym_variable *axis = &module->pool->variables.items[test->args[0]->value.i];
+    if (axis->input < 0) continue;
+    status_free(executable_require(e, 1, &(witness){&(observation){axis->key, {.i = 1}}, 1}));
+    return;
+  }
+}
+
 status *executable_start(executable *e, const onnx_model *model, device *d) {
   e->model = model;
   e->device = d;
   pthread_mutex_init(&e->building, NULL);
-  return executable_require(e, 0, NULL);
+  TRY(executable_require(e, 0, NULL));
+  build_for_one(e);
+  return NULL;
 }
 
 void executable_finish(executable *e) {

@@ -32,6 +32,14 @@ sym lower_tidy(sym address) {
   return joined == address || sym_cost(joined) < sym_cost(address) ? joined : address;
 }
 
+static sym tidy_load(sym_rewriter *rewriter, sym e) {
+  if (e->kind != SYM_LOAD) return e->flags & SYM_HAS_DATA ? NULL : e;
+  sym args[] = {lower_tidy(sym_rewriter_run(rewriter, e->args[0])), e->args[e->count - 1]};
+  return sym_load(e->pool, e->source, loop_source(e)->type, e->count, args);
+}
+
+sym lower_tidy_loads(sym e) { return sym_rewrite(e, tidy_load, NULL); }
+
 sym lower_address(const loop_buffer *b, const ir_axes *index) {
   sym address = sym_int(b->length->pool, 0);
   for (int k = 0; k < b->shape.count; k++)

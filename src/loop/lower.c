@@ -29,12 +29,6 @@ static void add_store(lowering *l, loop_kernel *k, loop_buffer *b, sym address, 
   b->writer = k;
 }
 
-static sym tidy_load(sym_rewriter *rewriter, sym e) {
-  if (e->kind != SYM_LOAD) return e->flags & SYM_HAS_DATA ? NULL : e;
-  sym args[] = {lower_tidy(sym_rewriter_run(rewriter, e->args[0])), e->args[e->count - 1]};
-  return sym_load(e->pool, e->source, loop_source(e)->type, e->count, args);
-}
-
 // Replaces each load of what the kernel stores by the stored value.
 static sym forward_store(sym_rewriter *rewriter, sym e) {
   if (e->kind != SYM_LOAD) return e->flags & SYM_HAS_DATA ? NULL : e;
@@ -76,7 +70,7 @@ static bool try_attach(lowering *l, loop_buffer *b, sym value) {
   for (int k = 0; k < b->shape.count; k++) ir_push(&in_memory, b->shape.at[b->order[k]]);
   ir_axes position = ir_unflatten_index(&in_memory, address);
   for (int k = 0; k < b->shape.count; k++) index.at[b->order[k]] = position.at[k];
-  value = sym_rewrite(sym_substitute(value, index.at), tidy_load, NULL);
+  value = lower_tidy_loads(sym_substitute(value, index.at));
   value = sym_rewrite(value, forward_store, host);
   if (sym_cost(value) > LARGEST_COST) return false;
   add_store(l, host, b, address, value);

@@ -27,6 +27,7 @@ loop_buffer *lower_new_buffer(lowering *l, const ir_node *x, buffer_role role, d
 sym lower_address(const loop_buffer *b, const ir_axes *index);
 // `address` with quotients and remainders of one number joined again, where that is shorter.
 sym lower_tidy(sym address);
+sym lower_tidy_loads(sym e);
 // The expression with loads of buffers for its loads of nodes.
 sym lower_expression(lowering *l, sym e);
 // The load that moves the most of `e`'s data along these axes, or NULL.

@@ -8,10 +8,12 @@ typedef struct {
   int count, least;
 } group;
 
+enum { SHORT_LOOP = 32 };
 enum { BATCH, ROWS, COLUMN, TAPS, INNER, GROUPS };
 
 typedef struct {
   sym_places places;
+  sym_list bulk; // the addresses of the stores and the main load; empty for a product
   sym extents[MAX_AXES];
   group groups[GROUPS];
 } nest;
@@ -22,6 +24,8 @@ static void add(nest *n, int role, int axis) {
 }
 
 // Two loops are one if every expression depends on them only through outer * extent + inner.
+// An inner loop too short to fill a vector is merged as long as the bulk of the data does: a value
+// per group, say, is then found by division.
 static bool try_merge(nest *n, int outer, int inner) {
   sym_pool *pool = n->extents[inner]->pool;
   sym extent = sym_mul(n->extents[outer], n->extents[inner]);
@@ -30,12 +34,22 @@ static bool try_merge(nest *n, int outer, int inner) {
   merge.at[inner] = sym_index(inner, extent);
   split.at[inner] = sym_add(sym_mul(sym_index(outer, n->extents[outer]), n->extents[inner]),
                             sym_index(inner, n->extents[inner]));
+  ir_axes divide = {0};
+  divide.at[outer] = sym_div(merge.at[inner], n->extents[inner]);
+  divide.at[inner] = sym_mod(merge.at[inner], n->extents[inner]);
+  bool is_short = n->bulk.count && n->extents[inner]->hi < SHORT_LOOP && sym_is_const(extent);
   sym *merged = NEW(pool->arena, sym, n->places.count);
   for (int k = 0; k < n->places.count; k++) {
     merged[k] = sym_substitute(*n->places.items[k], merge.at);
-    if (sym_substitute(merged[k], split.at) != *n->places.items[k]) return false;
+    if (sym_substitute(merged[k], split.at) == *n->places.items[k]) continue;
+    if (!is_short) return false;
+    merged[k] = lower_tidy_loads(sym_substitute(*n->places.items[k], divide.at));
   }
+  EACH(address, n->bulk)
+    if (is_short && sym_substitute(sym_substitute(*address, merge.at), split.at) != *address)
+      return false;
   for (int k = 0; k < n->places.count; k++) *n->places.items[k] = merged[k];
+  EACH(address, n->bulk) *address = sym_substitute(*address, merge.at);
   n->extents[inner] = extent;
   return true;
 }
@@ -63,6 +77,10 @@ static void group_product(nest *n, const loop_kernel *k) {
 
 static void group_others(nest *n, const loop_kernel *k) {
   bool along = k->kind == IR_SCAN || k->kind == IR_NORMALIZE;
+  sym load = lower_main_load(k->value ? k->value : k->stores.items[0].value, ~0U);
+  arena *a = k->node->graph->module->arena;
+  EACH(store, k->stores) PUSH(a, n->bulk, store->address);
+  if (load) PUSH(a, n->bulk, load->args[0]);
   int count = k->shape.count - along, order[MAX_AXES];
   // Updates to one place must be applied in their own order.
   lower_sort_axes(k->kind == IR_SCATTER ? sym_int(k->stores.items[0].address->pool, 0)
@@ -73,7 +91,6 @@ static void group_others(nest *n, const loop_kernel *k) {
   n->groups[ROWS].least = along ? 1 : 2;
   n->groups[COLUMN].least = along;
   if (k->kind != IR_REDUCE) return;
-  sym load = lower_main_load(k->value, ~0U);
   lower_sort_axes(load ? load->args[0] : sym_int(k->value->pool, 0), k->reduced.at, k->shape.count,
                   k->reduced.count, order);
   for (int d = 0; d < k->reduced.count; d++) add(n, TAPS, order[d]);

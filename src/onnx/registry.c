@@ -5,8 +5,8 @@
 
 // clang-format off
 #define FAMILIES(X) \
-  X(activation) X(arithmetic) X(control) X(conv) X(gather) X(generate) X(matmul) X(norm) \
-  X(pool) X(recurrent) X(reduce) X(resize) X(shape) X(slice)
+  X(activation) X(arithmetic) X(control) X(conv) X(fourier) X(gather) X(generate) X(matmul) \
+  X(norm) X(pool) X(recurrent) X(reduce) X(resize) X(shape) X(slice)
 // clang-format on
 
 #define X(family) extern const op_row family##_ops[];

@@ -8,6 +8,7 @@ enum { LARGEST_COST = 200 };
 
 typedef struct {
   map uses;
+  map repeated;    // maps that each of their users computes again
   double elements; // how many times the consumer evaluates the expression
   int cost;
 } consumer;
@@ -26,8 +27,8 @@ static bool is_worth_inlining(sym load, void *argument) {
   consumer *c = argument;
   const ir_node *x = ir_source(load);
   sym value = x->exprs.items[0];
-  if (map_get_index(&c->uses, x) != 1 || c->elements > 2 * estimate(x->graph, &x->shape))
-    return false;
+  bool wanted = map_get_index(&c->uses, x) == 1 || map_get(&c->repeated, x);
+  if (!wanted || c->elements > 2 * estimate(x->graph, &x->shape)) return false;
   // An element that is padding must not fail the run with an index that nobody asked for.
   if (value->flags & SYM_HAS_CHECK && !stays_inside(load)) return false;
   if (c->cost + sym_cost(value) > LARGEST_COST) {
@@ -64,9 +65,20 @@ static void protect_operands(const ir_node *x, map *uses) {
   }
 }
 
+// Whether x is a tensor less a far smaller one, such as its mean. That is cheaper to do again than
+// to store.
+static bool is_shift(const ir_node *x) {
+  if (x->kind != IR_MAP || !sym_is_op(x->exprs.items[0], OP_SUB)) return false;
+  const sym *args = x->exprs.items[0]->args;
+  return args[0]->kind == SYM_LOAD && args[1]->kind == SYM_LOAD &&
+         (args[0]->axes & args[1]->axes) == args[1]->axes && args[0]->axes != args[1]->axes;
+}
+
 void pass_inline_maps(ir_graph *g) {
-  consumer c = {pass_count_uses(g)};
+  consumer c = {pass_count_uses(g), {g->module->arena}};
   EACH(x, g->nodes)
     if ((*x)->kind == IR_CONTRACT) protect_operands(*x, &c.uses);
+  EACH(x, g->nodes)
+    if (is_shift(*x) && map_get_index(&c.uses, *x) < MANY_USES) map_put(&c.repeated, *x, *x);
   pass_visit(g, visit, &c);
 }

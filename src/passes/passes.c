@@ -5,6 +5,8 @@ static void optimize(ir_graph *g, void *options) {
   pass_remove_dead(g);
   pass_inline_views(g);
   pass_scatter_to_select(g);
+  pass_roll_concat(g);
+  pass_remove_dead(g);
   pass_fold_constants(g);
   pass_find_norms(g);
   pass_decompose_contractions(g);

@@ -4,33 +4,70 @@
 #include "passes/passes.h"
 #include "sym/table.h"
 
-enum { PIECE = 512, LONG = 16 * PIECE };
+enum { PIECE = 512, LONG = 16 * PIECE, MOST_CHANNELS = 64, MANY_OUTPUTS = 1 << 16 };
+
+// A reshape before the reduction may have merged axes that are far apart in memory, as exporters do
+// for a group norm. Reducing over them separately needs no division.
+static void separate_merged_axis(ir_node *x) {
+  int last = x->reduced.count - 1, axis = x->shape.count + last;
+  sym position = sym_index(axis, x->reduced.at[last]), outer = NULL, inner = NULL;
+  sym_list operations = {0};
+  sym_collect(x->exprs.items[0], SYM_APPLY, &operations);
+  EACH(e, operations) {
+    if (!sym_is_op(*e, OP_FLOOR_DIV) || (*e)->args[0] != position || !sym_is_uniform((*e)->args[1]))
+      continue;
+    sym count = sym_exact_div(x->reduced.at[last], (*e)->args[1]);
+    if (!count || !sym_is_const(count) || (outer && outer->value.i <= count->value.i)) continue;
+    outer = count;
+    inner = (*e)->args[1];
+  }
+  if (!outer || axis + 2 >= MAX_AXES) return;
+  x->reduced.at[last] = outer;
+  ir_push(&x->reduced, inner);
+  x->exprs.items[0] =
+      sym_replace(x->exprs.items[0], position,
+                  sym_add(sym_mul(sym_index(axis, outer), inner), sym_index(axis + 1, inner)));
+}
 
 static void visit(ir_node *x, void *unused) {
   (void)unused;
   if (x->kind != IR_REDUCE || x->exprs.items[0]->flags & SYM_HAS_CHECK) return;
   sym_pool *pool = x->graph->module->pool;
   sym total = ir_size(pool, &x->reduced);
-  if (total->hi < LONG || x->shape.count == MAX_RANK) return;
+  if (total->hi < LONG || x->shape.count + 2 > MAX_RANK) return;
   // A dynamic length is taken to be long only if there are few outputs to spread it over.
-  if (!sym_is_const(total) && sym_estimate(ir_size(pool, &x->shape), NULL) > 1 << 16) return;
+  if (!sym_is_const(total) && sym_estimate(ir_size(pool, &x->shape), NULL) > MANY_OUTPUTS) return;
+  separate_merged_axis(x);
 
+  // A short first axis is left to the second level: it is the channels of a group, which lie beside
+  // the groups in memory.
+  int late = x->reduced.count > 1 && x->reduced.at[0]->hi <= MOST_CHANNELS;
+  ir_axes early = {0};
+  for (int k = late; k < x->reduced.count; k++) ir_push(&early, x->reduced.at[k]);
+  total = ir_size(pool, &early);
   // Pieces of about the square root keep both levels short, up to hundreds of millions of terms.
   sym root = sym_cast(sym_apply(OP_SQRT, sym_cast(total, DTYPE_F64), NULL), DTYPE_I64);
   sym length = sym_max(sym_min(total, sym_max(root, sym_int(pool, PIECE))), sym_int(pool, 1));
-  ir_axes pieces = {1, {sym_ceil_div(total, length)}}, shape = pieces, within = {1, {length}};
+  ir_axes shape = {1, {sym_ceil_div(total, length)}}, second = shape;
   for (int k = 0; k < x->shape.count; k++) ir_push(&shape, x->shape.at[k]);
-  sym flat = sym_add(sym_mul(sym_index(0, pieces.at[0]), length), sym_index(shape.count, length));
-  ir_axes index = ir_positions(&x->shape, 1), terms = ir_unflatten_index(&x->reduced, flat);
+  if (late) ir_push(&shape, x->reduced.at[0]);
+  if (late) ir_push(&second, x->reduced.at[0]);
+
+  sym flat = sym_add(sym_mul(sym_index(0, shape.at[0]), length), sym_index(shape.count, length));
+  ir_axes index = {0}, terms = ir_unflatten_index(&early, flat);
+  for (int k = 1; k < shape.count; k++) ir_push(&index, sym_index(k, shape.at[k]));
   for (int k = 0; k < terms.count; k++) ir_push(&index, terms.at[k]);
   sym value = ir_expand(x, &index);
   value = sym_select(sym_lt(flat, total), value,
                      sym_constant(pool, value->type, scalar_identity(x->op)));
-  ir_node *partial = ir_reduce(x->graph, value->type, x->op, &shape, &within, value);
+  ir_node *partial =
+      ir_reduce(x->graph, value->type, x->op, &shape, &(ir_axes){1, {length}}, value);
 
-  ir_axes from = ir_positions(&pieces, x->shape.count), own = ir_positions(&x->shape, 0);
+  ir_axes reduced = ir_positions(&second, x->shape.count), own = ir_positions(&x->shape, 0),
+          from = {1, {reduced.at[0]}};
   for (int k = 0; k < own.count; k++) ir_push(&from, own.at[k]);
-  x->reduced = pieces;
+  if (late) ir_push(&from, reduced.at[1]);
+  x->reduced = second;
   x->exprs.items[0] = ir_at(partial, &from);
 }
 

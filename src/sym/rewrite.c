@@ -1,7 +1,7 @@
 // Walks over expressions.
 #include "sym/node.h"
 
-static sym rebuild(sym e, const sym *args) {
+sym sym_rebuild(sym e, const sym *args) {
   switch (e->kind) {
   case SYM_SUM: {
     sym sum = sym_int(e->pool, e->value.i);
@@ -32,7 +32,7 @@ sym sym_rewriter_descend(sym_rewriter *rewriter, sym e) {
     args[k] = sym_rewriter_run(rewriter, e->args[k]);
     changed |= args[k] != e->args[k];
   }
-  return changed ? rebuild(e, args) : e;
+  return changed ? sym_rebuild(e, args) : e;
 }
 
 sym sym_rewriter_run(sym_rewriter *rewriter, sym e) {

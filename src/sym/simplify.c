@@ -81,44 +81,57 @@ sym sym_eq(sym a, sym b) {
 static void split(sym a, sym b, sym *quotient, sym *rest) {
   if (b->lo >= 1 || (b->lo == 0 && a->axes && sym_is_uniform(b))) {
     sym_divide_terms(a, b, quotient, rest);
-    if (sym_is_const(b) || sym_proves_within(*rest, b)) return;
+    if (sym_is_const(b) || (*rest)->lo >= 0 || sym_proves_within(*rest, b)) return;
   }
   *quotient = sym_int(a->pool, 0);
   *rest = a;
 }
 
-// (g * x + r) / (g * d) -> x / d, where 0 <= r < g. NULL if no factor g does that.
-static sym cancel_common_factor(sym a, int64_t divisor) {
-  polynomial p = sym_as_polynomial(&a);
-  for (int k = 0; k < p.count; k++) {
-    int64_t g = p.coefs[k];
-    if (g <= 1 || divisor % g) continue;
-    sym factor = sym_int(a->pool, g), x, r;
-    sym_divide_terms(a, factor, &x, &r);
-    if (sym_proves_within(r, factor)) return sym_div(x, sym_int(a->pool, divisor / g));
-  }
-  return NULL;
+// a = factor * x + r with 0 <= r < factor, and b = factor * d for a constant d.
+typedef struct {
+  sym factor, x, r, d;
+} factoring;
+
+static bool try_factor(sym a, sym b, sym factor, factoring *f) {
+  *f = (factoring){factor, .d = sym_exact_div(b, factor)};
+  if (!f->d || sym_is_int(factor, 1) || sym_is_int(f->d, 1)) return false;
+  split(a, factor, &f->x, &f->r);
+  return sym_proves_within(f->r, factor);
+}
+
+static bool find_common_factor(sym a, sym b, factoring *f) {
+  if (!sym_is_uniform(b) || b->lo < 0 || (a->flags | b->flags) & SYM_MAY_WRAP) return false;
+  polynomial p = sym_as_polynomial(&a), divisor = sym_as_polynomial(&b);
+  if (divisor.count == 1 && !divisor.constant && divisor.coefs[0] > 1 &&
+      try_factor(a, b, divisor.monomials[0], f))
+    return true;
+  for (int k = 0; !divisor.count && divisor.constant && k < p.count; k++)
+    if (p.coefs[k] > 1 && try_factor(a, b, sym_int(a->pool, p.coefs[k]), f)) return true;
+  return false;
+}
+
+static bool is_small_size(sym e) {
+  return sym_is_uniform(e) && e->lo >= 0 && (!sym_is_const(e) || e->value.i <= INT32_MAX);
 }
 
 // (x / c + r) / d -> (x + c * r) / (c * d). NULL if a is not of that form.
 static sym merge_divisions(sym a, sym divisor) {
   polynomial p = sym_as_polynomial(&a);
-  if (p.count != 1 || p.coefs[0] != 1 || !sym_is_op(p.monomials[0], OP_FLOOR_DIV)) return NULL;
-  sym x = p.monomials[0]->args[0], c = p.monomials[0]->args[1];
-  if (!sym_is_const(c) || c->value.i < 1 || c->value.i > INT32_MAX || divisor->value.i > INT32_MAX)
+  if (p.count != 1 || p.coefs[0] != 1 || !sym_is_op(p.monomials[0], OP_FLOOR_DIV) ||
+      (a->flags | divisor->flags) & SYM_MAY_WRAP)
     return NULL;
+  sym x = p.monomials[0]->args[0], c = p.monomials[0]->args[1];
+  if (!is_small_size(c) || !is_small_size(divisor) || (p.constant && c->lo == 0)) return NULL;
   return sym_div(sym_add(x, sym_scale(c, p.constant)), sym_mul(c, divisor));
 }
 
 sym sym_div(sym a, sym b) {
   if (sym_is_int(b, 1) || sym_is_int(a, 0)) return a;
-  sym quotient, rest, simpler = NULL;
+  sym quotient, rest;
   split(a, b, &quotient, &rest);
   if (sym_proves_within(rest, b)) return quotient;
-  if (sym_is_const(b) && b->value.i > 0 && !((rest->flags | b->flags) & SYM_MAY_WRAP)) {
-    simpler = cancel_common_factor(rest, b->value.i);
-    if (!simpler) simpler = merge_divisions(rest, b);
-  }
+  factoring f;
+  sym simpler = find_common_factor(rest, b, &f) ? sym_div(f.x, f.d) : merge_divisions(rest, b);
   return sym_add(quotient, simpler ? simpler : make2(OP_FLOOR_DIV, DTYPE_I64, rest, b));
 }
 
@@ -126,7 +139,10 @@ sym sym_mod(sym a, sym b) {
   if (sym_is_int(b, 1) || sym_is_int(a, 0)) return sym_int(a->pool, 0);
   sym quotient, rest;
   split(a, b, &quotient, &rest);
-  return sym_proves_within(rest, b) ? rest : make2(OP_FLOOR_MOD, DTYPE_I64, rest, b);
+  if (sym_proves_within(rest, b)) return rest;
+  factoring f;
+  if (find_common_factor(rest, b, &f)) return sym_add(sym_mul(f.factor, sym_mod(f.x, f.d)), f.r);
+  return make2(OP_FLOOR_MOD, DTYPE_I64, rest, b);
 }
 
 sym sym_ceil_div(sym a, sym b) { return sym_div(sym_offset(sym_add(a, b), -1), b); }

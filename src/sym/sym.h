@@ -149,6 +149,8 @@ sym sym_rewriter_run(sym_rewriter *rewriter, sym e);
 sym sym_rewriter_descend(sym_rewriter *rewriter, sym e);
 sym sym_rewrite(sym e, sym_rule *rule, void *context);
 
+// The same kind of node as `e`, with other arguments.
+sym sym_rebuild(sym e, const sym *args);
 sym sym_replace(sym e, sym from, sym to);
 // Replaces the position on each axis k by index[k], where that is not NULL.
 sym sym_substitute(sym e, const sym index[MAX_AXES]);

@@ -4,7 +4,8 @@ int size_table_slot(size_table *table, sym e) {
   int slot = map_get_index(&table->slots, e);
   if (slot >= 0) return slot;
   int *args = NEW(table->slots.arena, int, e->count);
-  for (int k = 0; k < e->count; k++) args[k] = size_table_slot(table, e->args[k]);
+  for (int k = 0; k < e->count && !(table->shallow && sym_is_uniform(e)); k++)
+    args[k] = size_table_slot(table, e->args[k]);
   slot = table->steps.count;
   PUSH(table->slots.arena, table->steps, (table_step){e, args});
   map_put_index(&table->slots, e, slot);

@@ -13,6 +13,7 @@ typedef struct {
 typedef struct {
   map slots;
   LIST(table_step) steps;
+  bool shallow; // uniform expressions are leaves, whose values its user gives
 } size_table;
 
 // The slot where `e` will be found, after those of its arguments. Adds it if it is new.
