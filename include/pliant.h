@@ -139,6 +139,30 @@ PLIANT_API pliant_status *pliant_engine_output_shapes(pliant_engine *engine,
                                                       const pliant_tensor *inputs, int count,
                                                       pliant_tensor *outputs);
 
+// ---- Checking a model's shapes
+
+// Only names and shapes are read. A name may hold one *, which stands for any text.
+typedef struct {
+  const pliant_tensor *tensors;
+  int count;
+} pliant_shapes;
+
+// Zeroed fields, or NULL for the whole, give the defaults.
+typedef struct {
+  pliant_shapes min, opt, max; // a profile to try
+  bool json;
+  const char *fix; // where to write the model with true declarations
+} pliant_check_options;
+
+typedef struct {
+  bool ok;      // whether the model runs, and at the given shapes
+  char *report; // free() it
+} pliant_check_result;
+
+// What `pliant check` does. It needs no data and no GPU. A model that can't be loaded is a finding.
+PLIANT_API pliant_status *pliant_check(const char *path, const pliant_check_options *options,
+                                       pliant_check_result *result);
+
 // ---- Running
 
 // The memory of runs, which grows to the largest so far. One thread at a time may use it.

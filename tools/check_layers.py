@@ -8,7 +8,7 @@ ROOT = Path(__file__).parents[1]
 # From the top. Folders on one level do not use each other.
 LEVELS = [
     ["api"],
-    ["store"],
+    ["store", "check"],
     ["exec"],
     ["cpu", "cuda"],
     ["plan"],

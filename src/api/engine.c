@@ -50,7 +50,7 @@ static pliant_tensor declared(const onnx_value *value) {
 // that a size varies, so under one a size counts as fixed only if the declaration agrees.
 static pliant_tensor derived(const onnx_value *value, const ir_node *x, bool assumes) {
   pliant_tensor t = {value->name, (pliant_type)(x ? x->type : value->type),
-                     x ? x->shape.count : -1};
+                     x && !x->graph->rules->shapes_from_data ? x->shape.count : -1};
   for (int k = 0; k < t.rank; k++) {
     t.shape[k] = sym_is_const(x->shape.at[k]) ? x->shape.at[k]->value.i : -1;
     if (assumes && value->dims.count == t.rank && value->dims.items[k].size != t.shape[k])

@@ -22,15 +22,8 @@ static const char *shape_text(check_job *job, int rank, const int64_t *shape) {
 static const char *declared_text(check_job *job, int input) {
   const onnx_value *value = &job->engine->source.model->graph.inputs.items[input];
   text out = {.arena = &job->arena};
-  text_printf(&out, "%s [", dtype_name(value->type));
-  EACH(dim, value->dims) {
-    text_printf(&out, "%s", dim == value->dims.items ? "" : ", ");
-    if (dim->size >= 0)
-      text_printf(&out, "%" PRId64, dim->size);
-    else
-      text_printf(&out, "%s", *dim->name ? dim->name : "?");
-  }
-  text_printf(&out, "]");
+  text_printf(&out, "%s ", dtype_name(value->type));
+  onnx_format_shape(&out, value);
   return text_string(&out);
 }
 

@@ -37,7 +37,7 @@ pliant_status *pliant_engine_output_shapes(pliant_engine *engine, const pliant_t
   for (int k = 0; k < engine->info.output_count; k++)
     call.outputs[k] = (exec_tensor){(dtype)engine->info.outputs[k].type, -1};
   status *failure = api_order_inputs(engine, inputs, count, false, tensors);
-  if (!failure) failure = exec_output_shapes(&engine->executable, &call);
+  if (!failure) failure = exec_output_shapes(&engine->executable, &call, NULL);
   if (!failure) describe_outputs(engine, call.outputs, outputs);
   free(tensors);
   return failure;

@@ -44,6 +44,8 @@ void arena_free(arena *a);
     int count, capacity; \
   }
 
+typedef LIST(int64_t) int_list;
+
 void *list_grow(arena *a, void *items, int count, int *capacity, size_t size)
     __attribute__((returns_nonnull));
 

@@ -16,12 +16,14 @@ typedef struct {
   int input_count;
   const char *output, *expect;
   double rtol, atol, seconds;
-  bool profile;
+  bool profile, json;
+  const char *profile_shapes[3], *fix; // min, opt and max
 } arguments;
 
 // Each returns the exit status.
 int command_run(const arguments *args);
 int command_build(const arguments *args);
+int command_check(const arguments *args);
 int command_inspect(const arguments *args);
 int command_bench(const arguments *args);
 
@@ -44,6 +46,8 @@ double now(void);
 
 // inputs.c: the tensors that -i names. Returns args->input_count of them.
 pliant_tensor *read_inputs(const arguments *args, const pliant_engine *engine);
+// 1x80x200, 1,80,200, (1, 80, 200) or scalar.
+bool parse_shape(const char *text, pliant_tensor *t);
 // A .npy or .pb file.
 pliant_tensor read_tensor(const char *path);
 // Gives the tensor memory for its shape.

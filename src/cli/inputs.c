@@ -31,8 +31,7 @@ pliant_tensor read_tensor(const char *path) {
 
 static bool is_float(pliant_type type) { return strstr(pliant_type_name(type), "float"); }
 
-// 1x80x200, 1,80,200 or (1, 80, 200).
-static bool parse_shape(const char *text, pliant_tensor *t) {
+bool parse_shape(const char *text, pliant_tensor *t) {
   t->rank = 0;
   if (!strcmp(text, "scalar")) return true;
   text += strspn(text, "( ");

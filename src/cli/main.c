@@ -29,6 +29,14 @@ static const command COMMANDS[] = {
      "pliant build MODEL -o ENGINE\n\n"
      "example: pliant build model.onnx -o model.pliant --precision fp16\n\n"
      "  -o, --output ENGINE     the file to write\n"},
+    {"check", command_check, "012jf", "explain a model's shapes, and find what is wrong with them",
+     "pliant check MODEL [--minShapes S] [--optShapes S] [--maxShapes S] [--json] [--fix "
+     "OUT.onnx]\n\n"
+     "example: pliant check model.onnx --minShapes=mel:1x80x1 --maxShapes=mel:1x80x3000\n\n"
+     "      --minShapes S       shapes to try, as trtexec takes them: name:1x80x200,other:1\n"
+     "      --optShapes S, --maxShapes S\n"
+     "      --json              prints the report as JSON\n"
+     "      --fix OUT.onnx      writes the model with true names and declared shapes\n"},
     {"inspect", command_inspect, "",
      "print the inputs, the outputs' shapes as formulas, and the kernels",
      "pliant inspect MODEL|ENGINE\n\nexample: pliant inspect model.onnx\n\n"},
@@ -42,19 +50,12 @@ static const command COMMANDS[] = {
 enum { COMMAND_COUNT = sizeof COMMANDS / sizeof *COMMANDS };
 
 static const struct option OPTIONS[] = {
-    {"input", 1, NULL, 'i'},
-    {"output", 1, NULL, 'o'},
-    {"expect", 1, NULL, 'e'},
-    {"seed", 1, NULL, 's'},
-    {"rtol", 1, NULL, 'r'},
-    {"atol", 1, NULL, 'a'},
-    {"seconds", 1, NULL, 'S'},
-    {"profile", 0, NULL, 'P'},
-    {"device", 1, NULL, 'd'},
-    {"precision", 1, NULL, 'p'},
-    {"threads", 1, NULL, 't'},
-    {"help", 0, NULL, 'h'},
-    {NULL},
+    {"input", 1, NULL, 'i'},     {"output", 1, NULL, 'o'},    {"expect", 1, NULL, 'e'},
+    {"seed", 1, NULL, 's'},      {"rtol", 1, NULL, 'r'},      {"atol", 1, NULL, 'a'},
+    {"seconds", 1, NULL, 'S'},   {"profile", 0, NULL, 'P'},   {"device", 1, NULL, 'd'},
+    {"precision", 1, NULL, 'p'}, {"threads", 1, NULL, 't'},   {"help", 0, NULL, 'h'},
+    {"minShapes", 1, NULL, '0'}, {"optShapes", 1, NULL, '1'}, {"maxShapes", 1, NULL, '2'},
+    {"json", 0, NULL, 'j'},      {"fix", 1, NULL, 'f'},       {NULL},
 };
 
 static void print_overview(FILE *to) {
@@ -108,6 +109,11 @@ static void set_option(const command *c, arguments *args, const struct option *o
   case 'a': args->atol = real_number(option->name); break;
   case 'S': args->seconds = real_number(option->name); break;
   case 'P': args->profile = true; break;
+  case '0':
+  case '1':
+  case '2': args->profile_shapes[option->val - '0'] = optarg; break;
+  case 'j': args->json = true; break;
+  case 'f': args->fix = optarg; break;
   case 'd': args->engine.device = optarg; break;
   case 'p': args->engine.precision = optarg; break;
   case 't': args->engine.threads = (int)whole_number(option->name, 1, 1024); break;

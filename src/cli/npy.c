@@ -39,7 +39,7 @@ static pliant_type parse_type(const char *path, const char *descr) {
       (int)strcspn(descr, "'\""), descr);
 }
 
-static void parse_shape(pliant_tensor *t, const char *text) {
+static void parse_tuple(pliant_tensor *t, const char *text) {
   for (char *end; *text != ')'; text = end + strspn(end, ", L")) {
     int64_t size = strtoll(text, &end, 10);
     if (end == text || t->rank == PLIANT_MAX_RANK)
@@ -65,7 +65,7 @@ pliant_tensor npy_parse(const char *path, const char *data, size_t size) {
   const char *header = format_string("%.*s", (int)length, data + start),
              *descr = field(path, header, "descr");
   pliant_tensor t = {path, parse_type(path, descr)};
-  parse_shape(&t, field(path, header, "shape"));
+  parse_tuple(&t, field(path, header, "shape"));
   size_t width = pliant_type_size(t.type), count = (size_t)element_count(&t);
   data += start + length;
   size -= start + length;

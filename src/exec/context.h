@@ -33,8 +33,15 @@ void context_each_kernel(const context *c,
                                         double flops),
                          void *user);
 
-// Sets the outputs' types and shapes, with -1 for what depends on data. Safe to call from many
-// threads.
-status *exec_output_shapes(executable *e, const exec_call *call);
+// In fp32. If it is not `complete`, it counts only the work before the first size that depends on
+// data.
+typedef struct {
+  double flops, bytes, weight_bytes;
+  bool complete;
+} exec_cost;
+
+// `cost` may be NULL. Sets the outputs' types and shapes, with -1 for what depends on data. Safe to
+// call from many threads.
+status *exec_output_shapes(executable *e, const exec_call *call, exec_cost *cost);
 
 #endif

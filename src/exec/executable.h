@@ -34,6 +34,9 @@ void executable_finish(executable *e);
 // witness. Safe to call from many threads.
 status *executable_require(executable *e, int number, const witness *w);
 
+// Evaluates a map or a reduction of constants.
+status *executable_fold(ir_node *x, void *output);
+
 // Appends a report for people. Runs under arena_try.
 void executable_describe(const executable *e, text *out);
 

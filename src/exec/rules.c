@@ -3,9 +3,10 @@
 #include <inttypes.h>
 
 #include "exec/run.h"
+#include "sym/range.h"
 
 // Sizes are searched up to a few times the largest one given, within these bounds.
-enum { LEAST_SEARCH = 1024, MOST_SEARCH = 1 << 21, MOST_TRIES = 256, MOST_NAMED = 8 };
+enum { LEAST_SEARCH = 4096, MOST_SEARCH = 1 << 20, MOST_STEPS = 48, MOST_NAMED = 8 };
 
 typedef struct {
   const onnx_model *model;
@@ -17,7 +18,6 @@ typedef struct {
   arena arena;
   text out;
   scalar *trial; // the variables, with some changed
-  int64_t limit;
 } explanation;
 
 void run_bind_axes(const plan *p, const exec_call *call, scalar *variables, bool *known) {
@@ -44,65 +44,50 @@ static void name_axis(explanation *x, int number) {
               x->given[number].i);
 }
 
-// The sizes of one axis that meet the broken rule, the others being as given.
-static int_list allowed_sizes(explanation *x, const size_table *table, int number) {
-  scalar *values = NEW(&x->arena, scalar, table->steps.count);
-  int_list allowed = {0};
-  for (int64_t size = 1; size <= x->limit; size++) {
-    x->trial[number].i = size;
-    if (size_table_evaluate(table, x->trial, values) == table->steps.count &&
-        values[table->steps.count - 1].i)
-      PUSH(&x->arena, allowed, size);
-  }
-  x->trial[number] = x->given[number];
-  return allowed;
+// The input axes that a condition depends on, the last first.
+static int_list axes_of(explanation *x, sym condition) {
+  size_table table = {.slots.arena = &x->arena};
+  size_table_slot(&table, condition);
+  int_list axes = {0};
+  for (int k = x->plan->module->pool->variables.count - 1; k >= 0 && axes.count < MOST_NAMED; k--)
+    if (variable(x, k)->input >= 0 && map_get_index(&table.slots, variable(x, k)->self) >= 0)
+      PUSH(&x->arena, axes, k);
+  return axes;
 }
 
-// The position of the first allowed size above `size`.
-static int first_above(const int_list *allowed, int64_t size) {
-  int at = 0;
-  while (at < allowed->count && allowed->items[at] <= size) at++;
-  return at;
+// The sizes of one of those axes that meet the condition, the others being as in the trial.
+static size_range allowed_sizes(explanation *x, sym condition, const int_list *axes,
+                                int64_t number) {
+  int64_t limit = LEAST_SEARCH;
+  EACH(axis, *axes) limit = max64(limit, min64(16 * x->trial[*axis].i, MOST_SEARCH));
+  return range_scan(&x->arena, condition, x->trial, (int)number, limit);
 }
 
-static void describe_sizes(explanation *x, const int_list *allowed, int64_t given) {
-  int count = allowed->count;
-  int64_t first = allowed->items[0], last = allowed->items[count - 1];
-  bool endless = last > x->limit / 2 + given, unbroken = last - first == count - 1,
-       multiples = endless;
-  for (int k = 0; k < count; k++) multiples &= allowed->items[k] == first * (k + 1);
-  text *out = &x->out;
-  if (count <= 4 && !endless) {
-    for (int k = 0; k < count; k++)
-      text_printf(out, "%s%" PRId64, !k ? "" : k < count - 1 ? ", " : " or ", allowed->items[k]);
-  } else if (unbroken && (last == x->limit || first == 1)) {
-    text_printf(out, "at %s %" PRId64, last == x->limit ? "least" : "most",
-                last == x->limit ? first : last);
-  } else if (unbroken) {
-    text_printf(out, "from %" PRId64 " to %" PRId64, first, last);
-  } else if (multiples) {
-    text_printf(out, "a multiple of %" PRId64, first);
-  } else {
-    int above = (int)min64(max64(first_above(allowed, given), 1), count - 1);
-    text_printf(out, "a size such as %" PRId64 " or %" PRId64, allowed->items[above - 1],
-                allowed->items[above]);
-  }
+// Moves one axis to meet the condition: one that is still as given, if any will do.
+static bool mend(explanation *x, sym condition) {
+  int_list axes = axes_of(x, condition);
+  for (int moved = 0; moved < 2; moved++)
+    EACH(axis, axes) {
+      if ((x->trial[*axis].i != x->given[*axis].i) != moved) continue;
+      size_range range = allowed_sizes(x, condition, &axes, *axis);
+      if (!range.allowed.count) continue;
+      x->trial[*axis].i = range_nearest(&range, x->trial[*axis].i);
+      return true;
+    }
+  return false;
 }
 
-static bool trial_runs(const explanation *x, scalar *sizes) {
+// Mends the first broken rule, again and again, until the trial runs.
+static bool mend_all(explanation *x) {
   const plan_segment *s = x->segment;
-  int overflow = size_table_evaluate(&s->sizes, x->trial, sizes);
-  EACH(r, s->rules)
-    if (!sizes[r->holds_slot].i) return false;
-  return overflow == s->sizes.steps.count;
-}
-
-// Sets one axis, and with `together` all others of the same given size.
-static void set_trial(explanation *x, int number, int64_t size, bool together) {
-  for (int k = 0; k < x->plan->module->pool->variables.count; k++) {
-    bool follows = together && variable(x, k)->input >= 0 && x->given[k].i == x->given[number].i;
-    x->trial[k].i = k == number || follows ? size : x->given[k].i;
+  scalar *sizes = NEW(&x->arena, scalar, s->sizes.steps.count);
+  for (int step = 0; step < MOST_STEPS; step++) {
+    int overflow = size_table_evaluate(&s->sizes, x->trial, sizes), at = 0;
+    while (at < s->rules.count && sizes[s->rules.items[at].holds_slot].i) at++;
+    if (at == s->rules.count) return overflow == s->sizes.steps.count;
+    if (!mend(x, s->rules.items[at].rule->holds)) return false;
   }
+  return false;
 }
 
 static void describe_trial(explanation *x, text *out) {
@@ -114,31 +99,6 @@ static void describe_trial(explanation *x, text *out) {
     text_printf(out, "%s%s ", changed++ ? " and " : "", input_name(x, input));
     text_shape(out, t.rank, t.shape);
   }
-}
-
-// Appends the nearest change of this axis under which every rule holds, if one is near.
-static void suggest(explanation *x, int number, const int_list *allowed, text *out) {
-  scalar *sizes = NEW(&x->arena, scalar, x->segment->sizes.steps.count);
-  int64_t given = x->given[number].i;
-  int above = first_above(allowed, given), below = above - 1;
-  bool found = false;
-  for (int tries = 0; !found && tries < MOST_TRIES && (below >= 0 || above < allowed->count);
-       tries++) {
-    // A size of 1 often fits by broadcasting, but is seldom what was meant.
-    bool up =
-        above < allowed->count && (below < 0 || allowed->items[below] == 1 ||
-                                   allowed->items[above] - given <= given - allowed->items[below]);
-    int64_t size = allowed->items[up ? above++ : below--];
-    for (int together = 0; !found && together < 2; together++) {
-      set_trial(x, number, size, together);
-      found = trial_runs(x, sizes);
-    }
-  }
-  if (found) {
-    text_printf(out, "%s", out->size ? ", or " : "\n  try: ");
-    describe_trial(x, out);
-  }
-  set_trial(x, number, given, false);
 }
 
 static void name_inputs(text *out, const onnx_model *model, const exec_call *call,
@@ -155,27 +115,29 @@ static void name_inputs(text *out, const onnx_model *model, const exec_call *cal
   }
 }
 
+// Appends shapes that run, starting from this size of one axis.
+static void suggest(explanation *x, int64_t number, int64_t size, text *out) {
+  x->trial[number].i = size;
+  text shapes = {.arena = &x->arena};
+  if (x->segment == x->plan->main->segments.items && mend_all(x)) describe_trial(x, &shapes);
+  if (shapes.size && !strstr(text_string(out), shapes.data))
+    text_printf(out, "%s%s", out->size ? ", or " : "\n  try: ", shapes.data);
+  memcpy(x->trial, x->given, (size_t)x->plan->module->pool->variables.count * sizeof *x->trial);
+}
+
 // Returns false if no single axis can mend the rule.
 static bool blame_axes(explanation *x, text *suggestions) {
-  size_table table = {.slots.arena = &x->arena};
-  size_table_slot(&table, x->broken->rule->holds);
-  int_list axes = {0};
-  for (int k = x->plan->module->pool->variables.count - 1; k >= 0; k--) {
-    if (variable(x, k)->input < 0 || map_get_index(&table.slots, variable(x, k)->self) < 0)
-      continue;
-    PUSH(&x->arena, axes, k);
-    x->limit = min64(max64(max64(x->limit, LEAST_SEARCH), 4 * x->given[k].i), MOST_SEARCH);
-  }
-  int blamed = -1;
-  for (int at = 0; at < min64(axes.count, MOST_NAMED); at++) {
-    int number = (int)axes.items[at];
-    int_list allowed = allowed_sizes(x, &table, number);
-    if (!allowed.count) continue;
-    if (x->segment == x->plan->main->segments.items) suggest(x, number, &allowed, suggestions);
+  sym holds = x->broken->rule->holds;
+  int_list axes = axes_of(x, holds);
+  int64_t blamed = -1;
+  EACH(axis, axes) {
+    size_range range = allowed_sizes(x, holds, &axes, *axis);
+    if (!range.allowed.count) continue;
+    suggest(x, *axis, range_nearest(&range, x->given[*axis].i), suggestions);
     if (blamed >= 0) continue;
-    name_axis(x, blamed = number);
+    name_axis(x, (int)(blamed = *axis));
     text_printf(&x->out, ", but must be ");
-    describe_sizes(x, &allowed, x->given[number].i);
+    range_format(&x->out, &range, x->given[*axis].i);
   }
   for (int at = axes.count - 1, named = 0; blamed >= 0 && at >= 0; at--) {
     if (axes.items[at] == blamed) continue;

@@ -84,50 +84,8 @@ static status *enter_frame(context *c, int number) {
   return NULL;
 }
 
-// The search for a variant that covers a call. `attempt` tries one, and leaves what it saw.
-typedef struct search {
-  executable *executable;
-  const exec_call *call;
-  status *(*attempt)(struct search *s, int number);
-  context *context;
-  arena arena;
-  witness witness;
-  const scalar *variables;
-  const bool *known;
-} search;
-
-static void observe(search *s, const plan *p) {
-  const sym_pool *pool = p->module->pool;
-  for (int k = 0; k < pool->variables.count; k++)
-    if (s->known[k])
-      PUSH(&s->arena, s->witness, (observation){pool->variables.items[k].key, s->variables[k]});
-}
-
-static void try_variants(void *argument) {
-  search *s = argument;
-  for (int number = 0;; number++) {
-    status *failure = executable_require(s->executable, number, &s->witness);
-    if (failure && failure->code == STATUS_MODEL)
-      fail_with(run_blame_inputs(s->executable->model, s->call, failure));
-    fail_on(failure);
-    failure = s->attempt(s, number);
-    if (!failure || failure->code != STATUS_ASSUMPTION) {
-      fail_on(failure);
-      return;
-    }
-    status_free(failure);
-    observe(s, s->executable->variants[number].plan);
-  }
-}
-
-static status *find_variant(search *s) {
-  status *failure = arena_try(try_variants, s);
-  arena_free(&s->arena);
-  return failure;
-}
-
 static status *attempt_run(search *s, int number) {
-  context *c = s->context;
+  context *c = s->user;
   TRY(enter_frame(c, number));
   s->variables = c->frame->variables;
   s->known = c->frame->known;
@@ -149,37 +107,9 @@ status *context_run(context *c, const exec_call *call) {
     waits |= call->inputs[k].on_device;
   if (c->device->enter) TRY(c->device->enter(c->queue, waits));
   c->call = call;
-  status *failure = find_variant(&(search){c->executable, call, attempt_run, c});
+  status *failure = run_find_variant(&(search){c->executable, call, attempt_run, c});
   if (c->device->leave) c->device->leave(c->queue);
   return failure;
-}
-
-static status *attempt_shapes(search *s, int number) {
-  const plan *p = s->executable->variants[number].plan;
-  const plan_segment *first = p->main->segments.items;
-  scalar *variables = NEW(&s->arena, scalar, p->module->pool->variables.count);
-  bool *known = NEW(&s->arena, bool, p->module->pool->variables.count);
-  s->variables = variables;
-  s->known = known;
-  run_bind_axes(p, s->call, variables, known);
-  TRY(run_check_rules(s->executable->model, s->call, p, first, variables,
-                      NEW(&s->arena, scalar, first->sizes.steps.count)));
-  const ir_nodes *outputs = &p->module->main->outputs;
-  for (int k = 0; k < outputs->count; k++) {
-    const ir_node *x = outputs->items[k];
-    exec_tensor *t = &s->call->outputs[k];
-    *t = (exec_tensor){x->type, x->shape.count};
-    for (int d = 0; d < t->rank; d++) {
-      t->shape[d] = x->shape.at[d]->flags & SYM_HAS_LATE
-                        ? -1
-                        : size_evaluate(&s->arena, x->shape.at[d], variables).i;
-    }
-  }
-  return NULL;
-}
-
-status *exec_output_shapes(executable *e, const exec_call *call) {
-  return find_variant(&(search){e, call, attempt_shapes});
 }
 
 status *context_create(executable *e, context **result) {

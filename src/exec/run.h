@@ -62,6 +62,21 @@ static inline int64_t run_size(const frame *f, const plan_segment *s, int slot) 
 }
 int64_t run_bytes(dtype type, int rank, const int64_t *shape);
 
+// search.c
+// The search for a variant that covers a call. `attempt` tries one, and leaves what it saw.
+typedef struct search {
+  executable *executable;
+  const exec_call *call;
+  status *(*attempt)(struct search *s, int number);
+  void *user;
+  arena arena;
+  witness witness;
+  const scalar *variables;
+  const bool *known;
+} search;
+
+status *run_find_variant(search *s);
+
 // control.c
 status *run_control(context *c, const plan_segment *s, const plan_control *step);
 

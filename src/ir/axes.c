@@ -31,6 +31,12 @@ int64_t ir_static_size(const ir_axes *shape) {
   return size;
 }
 
+bool ir_is_static(const ir_axes *shape) {
+  for (int k = 0; k < shape->count; k++)
+    if (!sym_is_const(shape->at[k])) return false;
+  return true;
+}
+
 bool ir_same_axes(const ir_axes *a, const ir_axes *b) {
   return a->count == b->count && !memcmp(a->at, b->at, (size_t)a->count * sizeof(sym));
 }

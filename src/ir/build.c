@@ -4,9 +4,7 @@
 
 static bool is_small(const ir_axes *shape) {
   int64_t size = ir_static_size(shape);
-  for (int k = 0; k < shape->count; k++)
-    if (!sym_is_const(shape->at[k])) return false;
-  return size >= 0 && size <= MAX_TRACKED;
+  return ir_is_static(shape) && size >= 0 && size <= MAX_TRACKED;
 }
 
 static sym_list one_expr(sym *e) { return (sym_list){e, 1, 1}; }

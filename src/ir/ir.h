@@ -86,6 +86,7 @@ typedef struct {
   sym seed;
   LIST(ir_site) sites;
   ir_graph *main;
+  map named; // the main graph's nodes as imported, by their ONNX names
 } ir_module;
 
 struct ir_graph {
@@ -112,6 +113,8 @@ ir_axes ir_positions(const ir_axes *shape, int first);
 sym ir_size(sym_pool *pool, const ir_axes *shape);
 // The number of elements, or -1 if it is not a constant.
 int64_t ir_static_size(const ir_axes *shape);
+// Whether every size is a constant. A shape of 0 elements need not be.
+bool ir_is_static(const ir_axes *shape);
 bool ir_same_axes(const ir_axes *a, const ir_axes *b);
 // Row-major position of `index` in `shape`, and its inverse.
 sym ir_flatten_index(sym_pool *pool, const ir_axes *shape, const ir_axes *index);

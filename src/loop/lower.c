@@ -201,12 +201,14 @@ static void lower_node(lowering *l, const ir_node *x) {
   }
 }
 
-// Each output needs a buffer of its own, which a kernel writes.
+// Each output needs a buffer of its own, which a kernel writes. One of 16-bit floats is a copy, so
+// that all the nodes that use it see the same value.
 static void separate_outputs(ir_graph *g) {
   map seen = {.arena = g->module->arena};
   EACH(output, g->outputs) {
     ir_node *x = *output;
-    if (x->kind < IR_MAP || x->kind > IR_ATTENTION || map_get(&seen, x)) {
+    bool is_rounded = dtype_is_float(x->type) && dtype_size(x->type) == 2;
+    if (x->kind < IR_MAP || x->kind > IR_ATTENTION || is_rounded || map_get(&seen, x)) {
       ir_axes index = ir_positions(&x->shape, 0);
       sym value = ir_at(x, &index);
       g->known = (map){.arena = g->module->arena};
@@ -218,28 +220,35 @@ static void separate_outputs(ir_graph *g) {
   }
 }
 
-// Drops the stores that nothing reads, and then hands each kernel that is left to its stage.
+static void finish_stage(const lowering *l, loop_stage *stage, map *needed) {
+  for (int at = stage->kernels.count - 1; at >= 0; at--) {
+    loop_kernel *k = stage->kernels.items[at];
+    int kept = 0;
+    EACH(store, k->stores)
+      if (map_get(needed, store->buffer)) k->stores.items[kept++] = *store;
+    k->stores.count = kept;
+    loop_buffers reads = {0};
+    if (kept) loop_collect_reads(k, &reads);
+    EACH(b, reads) map_put(needed, *b, *b);
+    if (kept && !l->options->plain) lower_arrange_axes(k);
+  }
+  int kept = 0;
+  EACH(k, stage->kernels)
+    if ((*k)->stores.count) stage->kernels.items[kept++] = *k;
+  stage->kernels.count = kept;
+}
+
+// Hands each kernel to its stage, and drops the stores that nothing reads, from the last to run
+// back.
 static void finish(lowering *l) {
   map needed = {.arena = l->arena};
   EACH(b, l->program->outputs) map_put(&needed, *b, *b);
   EACH(stage, l->program->stages)
     EACH(control, stage->controls)
       EACH(b, control->operands) map_put(&needed, *b, *b);
-  for (int at = l->kernels.count - 1; at >= 0; at--) {
-    loop_kernel *k = l->kernels.items[at];
-    int kept = 0;
-    EACH(store, k->stores)
-      if (map_get(&needed, store->buffer)) k->stores.items[kept++] = *store;
-    k->stores.count = kept;
-    loop_buffers reads = {0};
-    if (kept) loop_collect_reads(k, &reads);
-    EACH(b, reads) map_put(&needed, *b, *b);
-  }
-  EACH(k, l->kernels) {
-    if (!(*k)->stores.count) continue;
-    if (!l->options->plain) lower_arrange_axes(*k);
-    PUSH(l->arena, l->program->stages.items[(*k)->stage].kernels, *k);
-  }
+  EACH(k, l->kernels) PUSH(l->arena, l->program->stages.items[(*k)->stage].kernels, *k);
+  for (int stage = l->program->stages.count - 1; stage >= 0; stage--)
+    finish_stage(l, &l->program->stages.items[stage], &needed);
   int kept = 0;
   EACH(b, l->program->buffers)
     if ((*b)->role != BUFFER_TEMPORARY || map_get(&needed, *b))

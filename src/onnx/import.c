@@ -131,13 +131,14 @@ ir_module *onnx_import(arena *a, const onnx_model *model, const witness *w) {
                    OLDEST_OPSET, NEWEST_OPSET);
   ir_module *module = ir_module_new(a);
   rule_set *rules = NEW(a, rule_set, 1);
-  *rules = rules_new(module->pool, w, false);
+  *rules = rules_new(module->pool, w, NULL);
   for (int round = 1;; round++) {
     int facts = rules->facts;
     module->sites.count = 0;
     module->main = ir_graph_new(module, rules);
     scope top = {.graph = module->main, .model = model, .random_key = module->seed};
     status *failure = arena_try(import_main, &top);
+    module->named = top.values;
     bool again = rules->facts != facts && round < MAX_ROUNDS;
     if (failure && failure->code != STATUS_ASSUMPTION && !again) fail_with(failure);
     status_free(failure);

@@ -44,7 +44,7 @@ static void parse_tensor_type(parser *p, bytes message, onnx_value *value) {
 static onnx_value parse_value(parser *p, bytes message) {
   static const char *const kinds[] = {
       [4] = "sequence", [5] = "map", [8] = "sparse tensor", [9] = "optional"};
-  onnx_value value = {.name = ""};
+  onnx_value value = {.name = "", .source = message.data};
   for (wire_field f, kind; wire_next(&message, &f);) {
     if (f.number == 1) value.name = wire_string(p->arena, &f);
     if (f.number != 2) continue;
@@ -105,6 +105,8 @@ static void parse_graph(parser *p, bytes message, onnx_graph *graph) {
     if (f.number == GRAPH_INITIALIZER) PUSH(p->arena, graph->initializers, parse_tensor(p, &f));
     if (f.number == GRAPH_INPUT) PUSH(p->arena, graph->inputs, parse_value(p, wire_bytes(&f)));
     if (f.number == GRAPH_OUTPUT) PUSH(p->arena, graph->outputs, parse_value(p, wire_bytes(&f)));
+    if (f.number == GRAPH_VALUE_INFO)
+      PUSH(p->arena, graph->value_infos, parse_value(p, wire_bytes(&f)));
     if (f.number == SPARSE_INITIALIZER)
       fail(STATUS_UNSUPPORTED, "it has sparse weights, which pliant lacks");
   }
@@ -173,4 +175,16 @@ const onnx_model *onnx_parse_model(arena *a, bytes source, onnx_files files) {
          model->graph.outputs.count ? "opset" : "graph with outputs");
   drop_initialized_inputs(a, &model->graph);
   return model;
+}
+
+void onnx_format_shape(text *out, const onnx_value *value) {
+  text_printf(out, "[");
+  EACH(dim, value->dims) {
+    text_printf(out, "%s", dim == value->dims.items ? "" : ", ");
+    if (dim->size >= 0)
+      text_printf(out, "%lld", (long long)dim->size);
+    else
+      text_printf(out, "%s", *dim->name ? dim->name : "?");
+  }
+  text_printf(out, "]");
 }

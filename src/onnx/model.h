@@ -13,6 +13,7 @@ enum {
   GRAPH_INITIALIZER = 5,
   GRAPH_INPUT = 11,
   GRAPH_OUTPUT = 12,
+  GRAPH_VALUE_INFO = 13,
   NODE_ATTRIBUTE = 5,
   ATTRIBUTE_TENSOR = 5,
   ATTRIBUTE_GRAPH = 6,
@@ -24,7 +25,6 @@ enum {
   TENSOR_DATA_LOCATION = 14,
 };
 
-typedef LIST(int64_t) int_list;
 typedef LIST(const char *) string_list;
 
 typedef struct {
@@ -45,6 +45,7 @@ typedef struct {
   dtype type;
   bool has_shape;
   LIST(onnx_dim) dims;
+  const uint8_t *source; // its message in the file
 } onnx_value;
 
 // A single number is a list of one.
@@ -68,6 +69,7 @@ typedef struct onnx_graph {
   LIST(onnx_node) nodes;
   LIST(const onnx_tensor *) initializers;
   LIST(onnx_value) inputs, outputs; // inputs that have an initializer are left out of a main graph
+  LIST(onnx_value) value_infos;
 } onnx_graph;
 
 typedef struct {
@@ -92,6 +94,15 @@ const onnx_tensor *onnx_parse_tensor(arena *a, bytes message, onnx_files files);
 typedef LIST(bytes) piece_list;
 text onnx_extract_weights(arena *a, const onnx_model *model, piece_list *weights);
 
+// The model again as one file, with other declarations of tensors. `replacements` has an onnx_value
+// by the `source` of each that changes.
+text onnx_redeclare(arena *a, const onnx_model *model, const map *replacements);
+// Appends a declared shape, such as [batch, 80, ?].
+void onnx_format_shape(text *out, const onnx_value *value);
+
+// The last node, of an operator that starts with `op`, that a tensor or a node is computed from.
+const onnx_node *onnx_node_behind(arena *a, const onnx_model *model, const char *name,
+                                  const char *op);
 // Sets a flag for each input of the model that a tensor, or the node of that name, is computed
 // from.
 bool *onnx_inputs_behind(arena *a, const onnx_model *model, const char *name);

@@ -28,8 +28,7 @@ sym op_checked(const op_context *c, int k, sym index, sym size, sym uses) {
   sym zero = op_number(c, 0), unused = sym_eq(uses, zero);
   if (sym_is_uniform(index)) {
     sym fits = sym_and(sym_le(sym_scale(size, -1), index), sym_lt(index, size));
-    op_require(c, sym_is_const(uses) ? sym_or(unused, fits) : fits, "takes element {} of {}", index,
-               size);
+    op_require(c, sym_or(unused, fits), "takes element {} of {}", index, size);
     return sym_select(sym_lt(index, zero), sym_add(index, size), index);
   }
   op_require(c, sym_or(sym_lt(zero, size), unused), "takes elements from an axis of size {}", size,
@@ -59,8 +58,10 @@ static bool probably_equal(const op_context *c, sym a, sym b) {
 
 static sym broadcast_sizes(const op_context *c, sym a, sym b) {
   sym one = op_number(c, 1), equal = sym_eq(a, b);
-  op_require(c, sym_or(equal, sym_or(sym_eq(a, one), sym_eq(b, one))), "combines sizes {} and {}",
-             a, b);
+  rules_require(c->graph->rules,
+                (rule){sym_or(equal, sym_or(sym_eq(a, one), sym_eq(b, one))),
+                       .origin = c->node->name, .reason = "combines sizes {} and {}",
+                       .shown = {a, b}, .usually = equal});
   if (a == b || (probably_equal(c, a, b) && rules_prefer(c->graph->rules, equal, c->node->name)))
     return simpler(a, b);
   return sym_apply(OP_BROADCAST, a, b);

@@ -33,3 +33,16 @@ bool *onnx_inputs_behind(arena *a, const onnx_model *model, const char *name) {
     behind[k] = map_get_string(&needed, model->graph.inputs.items[k].name);
   return behind;
 }
+
+const onnx_node *onnx_node_behind(arena *a, const onnx_model *model, const char *name,
+                                  const char *op) {
+  map needed = {.arena = a};
+  mark(&needed, name);
+  trace(&model->graph, name, &needed, false);
+  const onnx_node *found = NULL;
+  EACH(node, model->graph.nodes)
+    if (!strncmp(node->op, op, strlen(op)) && node->outputs.count &&
+        map_get_string(&needed, node->outputs.items[0]))
+      found = node;
+  return found;
+}

@@ -4,6 +4,7 @@
 
 // A result may exceed its inputs by this many elements, and take this many steps for each of them.
 enum { FREE_ELEMENTS = 1 << 16, STEPS_PER_ELEMENT = 16 };
+enum { LARGE = 1 << 14 };
 
 static bool never(sym load, void *unused) {
   (void)load;
@@ -13,6 +14,7 @@ static bool never(sym load, void *unused) {
 
 static bool is_foldable(const ir_node *x) {
   if (x->kind < IR_MAP || x->kind > IR_ATTENTION || ir_is_view(x)) return false;
+  if (!ir_is_static(&x->shape) || !ir_is_static(&x->reduced)) return false;
   EACH(e, x->exprs)
     if ((*e)->flags & SYM_HAS_VAR) return false;
   ir_nodes sources = {0};
@@ -26,14 +28,21 @@ static bool is_foldable(const ir_node *x) {
   return size >= 0 && terms >= 0 && size <= budget && size * terms <= budget * STEPS_PER_ELEMENT;
 }
 
-static void visit(ir_node *x, void *unused) {
+static bool is_large_and_simple(const ir_node *x) {
+  return (x->kind == IR_MAP || x->kind == IR_REDUCE) &&
+         !(x->exprs.items[0]->flags & SYM_HAS_CHECK) &&
+         ir_static_size(&x->shape) * ir_static_size(&x->reduced) > LARGE;
+}
+
+static void visit(ir_node *x, void *argument) {
+  const pass_options *options = argument;
   if (x->kind != IR_CONTRACT)
-    EACH(e, x->exprs) *e = pass_inline(*e, never, unused);
+    EACH(e, x->exprs) *e = pass_inline(*e, never, NULL);
   if (!is_foldable(x)) return;
   void *data =
       arena_alloc(x->graph->module->arena, (size_t)ir_static_size(&x->shape), dtype_size(x->type));
   ref_environment environment = {0};
-  fail_on(ref_evaluate(x, &environment, data));
+  fail_on(is_large_and_simple(x) ? options->fold(x, data) : ref_evaluate(x, &environment, data));
   if (environment.failed_site) return; // the run will name the bad index, if it gets there
   x->elements = ir_constant(x->graph, x->type, &x->shape, data)->elements;
   x->kind = IR_CONSTANT;
@@ -41,4 +50,6 @@ static void visit(ir_node *x, void *unused) {
   x->exprs.count = x->reduced.count = 0;
 }
 
-void pass_fold_constants(ir_graph *g) { pass_visit(g, visit, NULL); }
+void pass_fold_constants(ir_graph *g, const pass_options *options) {
+  pass_visit(g, visit, (void *)options);
+}

@@ -18,6 +18,11 @@ static sym mark_rounded(sym_rewriter *rewriter, sym e) {
   return NULL;
 }
 
+static sym mark_compared(sym_rewriter *rewriter, sym e) {
+  if (sym_is_op(e, OP_EQ)) mark_float_loads(e, rewriter->context);
+  return e->flags & SYM_HAS_DATA ? NULL : e;
+}
+
 static map find_exact(const ir_graph *g) {
   map exact = {.arena = g->module->arena};
   for (int k = g->nodes.count - 1; k >= 0; k--) {
@@ -29,6 +34,12 @@ static map find_exact(const ir_graph *g) {
       if (dtype_is_float(x->type) && map_get(&exact, x)) mark_float_loads(*e, &exact);
     }
   }
+  // Values that are tested for equality may be computed roughly, but must not be rounded apart.
+  map compared = {.arena = g->module->arena};
+  EACH(x, g->nodes)
+    EACH(e, (*x)->exprs) sym_rewrite(*e, mark_compared, &compared);
+  EACH(x, g->nodes)
+    if ((*x)->kind == IR_MAP && map_get(&compared, *x)) map_put(&exact, *x, *x);
   return exact;
 }
 

@@ -7,7 +7,7 @@ static void optimize(ir_graph *g, void *options) {
   pass_scatter_to_select(g);
   pass_roll_concat(g);
   pass_remove_dead(g);
-  pass_fold_constants(g);
+  pass_fold_constants(g, options);
   pass_find_norms(g);
   pass_decompose_contractions(g);
   pass_unroll_reductions(g);

@@ -8,6 +8,8 @@
 typedef struct {
   int head_multiple; // attention is fused if its channels are a multiple of this
   int largest_head;  // and no more than this
+  // Evaluates a large map or reduction of constants faster than src/ref does.
+  status *(*fold)(ir_node *x, void *output);
 } pass_options;
 
 // Runs every pass on every graph of the module, under arena_try.
@@ -17,7 +19,7 @@ void pass_remove_dead(ir_graph *g);
 void pass_inline_views(ir_graph *g);
 void pass_scatter_to_select(ir_graph *g);
 void pass_roll_concat(ir_graph *g);
-void pass_fold_constants(ir_graph *g);
+void pass_fold_constants(ir_graph *g, const pass_options *options);
 void pass_find_norms(ir_graph *g);
 void pass_decompose_contractions(ir_graph *g);
 void pass_unroll_reductions(ir_graph *g);

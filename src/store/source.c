@@ -111,6 +111,18 @@ void source_close(source *s) {
   arena_free(&s->arena);
 }
 
+status *source_write(const source *s, const char *path, const bytes *pieces, int count) {
+  struct stat target;
+  if (!stat(path, &target))
+    EACH(file, s->files)
+      if (file->st_dev == target.st_dev && file->st_ino == target.st_ino &&
+          file->st_size == target.st_size)
+        return status_new(STATUS_IO,
+                          "cannot write %s: the model was read from that file; choose another name",
+                          path);
+  return file_replace(path, pieces, count, 0666);
+}
+
 typedef struct {
   const source *source;
   const char *precision, *path;
@@ -120,18 +132,10 @@ typedef struct {
 static void save(void *argument) {
   save_job *job = argument;
   piece_list pieces = engine_file_write(&job->arena, job->source->model, job->precision);
-  fail_on(file_replace(job->path, pieces.items, pieces.count, 0666));
+  fail_on(source_write(job->source, job->path, pieces.items, pieces.count));
 }
 
 status *source_save(const source *s, const char *precision, const char *path) {
-  struct stat target;
-  if (!stat(path, &target))
-    EACH(file, s->files)
-      if (file->st_dev == target.st_dev && file->st_ino == target.st_ino &&
-          file->st_size == target.st_size)
-        return status_new(STATUS_IO,
-                          "cannot write %s: the model was read from that file; choose another name",
-                          path);
   save_job job = {s, precision, path};
   status *failure = arena_try(save, &job);
   arena_free(&job.arena);

@@ -21,6 +21,8 @@ status *source_open(source *s, const char *path);
 status *source_open_bytes(source *s, bytes data);
 void source_close(source *s);
 
+// Both refuse to replace a file of the ONNX model.
+status *source_write(const source *s, const char *path, const bytes *pieces, int count);
 status *source_save(const source *s, const char *precision, const char *path);
 
 // engine_file.c. docs/engine-files.md has the format. These run under arena_try.

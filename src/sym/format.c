@@ -1,6 +1,7 @@
 // Expressions as formulas for people.
 #include <ctype.h>
 #include <inttypes.h>
+#include <string.h>
 
 #include "sym/node.h"
 
@@ -41,13 +42,24 @@ static void format_operand(text *out, sym e, size_t end) {
 static void format_joined(text *out, sym e, const char *separator, size_t end) {
   for (int k = 0; k < e->count; k++) {
     if (k) text_printf(out, "%s", separator);
-    (*separator == ',' ? format : format_operand)(out, e->args[k], end);
+    (strpbrk(separator, ",<=") ? format : format_operand)(out, e->args[k], end);
   }
 }
 
 static uint64_t magnitude(int64_t x) { return x < 0 ? -(uint64_t)x : (uint64_t)x; }
 
+// "Not" is held as 1 - x.
+static bool format_negation(text *out, sym e, size_t end) {
+  sym test = e->args[0];
+  if (e->count != 1 || e->coefs[0] != -1 || e->value.i != 1 ||
+      (!sym_is_op(test, OP_ILT) && !sym_is_op(test, OP_IEQ)))
+    return false;
+  format_joined(out, test, test->op == OP_ILT ? " >= " : " != ", end);
+  return true;
+}
+
 static void format_sum(text *out, sym e, size_t end) {
+  if (format_negation(out, e, end)) return;
   for (int k = 0; k < e->count; k++) {
     if (k || e->coefs[k] < 0) text_printf(out, "%s", !k ? "-" : e->coefs[k] < 0 ? " - " : " + ");
     if (magnitude(e->coefs[k]) != 1) text_printf(out, "%" PRIu64 "*", magnitude(e->coefs[k]));

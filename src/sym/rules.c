@@ -4,8 +4,8 @@
 
 #include "sym/node.h"
 
-rule_set rules_new(sym_pool *pool, const witness *w, bool conditional) {
-  return (rule_set){pool, .known.arena = pool->arena, .witness = w, .conditional = conditional};
+rule_set rules_new(sym_pool *pool, const witness *w, rule_set *outer) {
+  return (rule_set){pool, .known.arena = pool->arena, .witness = w, .outer = outer};
 }
 
 static sym_variable *variable_of(sym e) { return &e->pool->variables.items[e->value.i]; }
@@ -105,7 +105,7 @@ static void add(rule_set *rules, rule r) {
   map_put(&rules->known, r.holds, r.holds);
   if (r.assumed && r.holds->flags & SYM_HAS_LATE)
     rules->late_assumption = r.after ? sym_and(r.after, r.holds) : r.holds;
-  if (!rules->conditional && !is_late(&r)) learn(rules, r.holds);
+  if (!rules->outer && !is_late(&r)) learn(rules, r.holds);
 }
 
 bool rules_assume_any(const rule_set *rules) {
@@ -115,7 +115,7 @@ bool rules_assume_any(const rule_set *rules) {
 }
 
 void rules_require(rule_set *rules, rule r) {
-  if (sym_is_int(r.holds, 0) && !rules->conditional) {
+  if (sym_is_int(r.holds, 0) && !rules->outer) {
     text reason = {.arena = rules->pool->arena};
     rule_format_reason(&reason, &r, NULL);
     // Under a guess, the fault may lie with the guess: leave the verdict to the first call.
@@ -145,21 +145,23 @@ static void assume(rule_set *rules, sym condition, const char *origin) {
 
 bool rules_prefer(rule_set *rules, sym condition, const char *origin) {
   if (sym_is_const(condition)) return condition->value.i;
-  if (rules->conditional || sym_is_int(observed(rules, condition), 0)) return false;
+  if (rules->outer || sym_is_int(observed(rules, condition), 0)) return false;
   assume(rules, condition, origin);
   return true;
 }
 
 bool rules_decide(rule_set *rules, sym condition, bool guess, const char *origin) {
   if (sym_is_const(condition)) return condition->value.i;
-  sym seen = rules->conditional ? condition : observed(rules, condition);
+  if (rules->outer && !(condition->flags & SYM_HAS_LATE))
+    return rules_decide(rules->outer, condition, guess, origin);
+  rules->shapes_from_data |= condition->flags & SYM_HAS_LATE;
+  sym seen = rules->outer ? condition : observed(rules, condition);
   bool holds = sym_is_const(seen) ? seen->value.i : guess;
   sym chosen = holds ? condition : sym_not(condition);
-  if (rules->conditional)
-    add(rules,
-        (rule){chosen, .origin = origin,
-               .reason =
-                   "lies in an If or a Loop, where pliant cannot let a rank depend on sizes"});
+  if (rules->outer)
+    add(rules, (rule){chosen, .origin = origin,
+                      .reason = "lies in an If or a Loop, where pliant cannot let a rank or a "
+                                "direction depend on data"});
   else
     assume(rules, chosen, origin);
   return holds;
@@ -167,7 +169,9 @@ bool rules_decide(rule_set *rules, sym condition, bool guess, const char *origin
 
 scalar rules_fix(rule_set *rules, sym e, const char *origin) {
   if (sym_is_const(e)) return e->value;
-  if (rules->conditional)
+  if (rules->outer && !(e->flags & SYM_HAS_LATE)) return rules_fix(rules->outer, e, origin);
+  rules->shapes_from_data |= e->flags & SYM_HAS_LATE;
+  if (rules->outer)
     fail(STATUS_UNSUPPORTED, "inside an If or a Loop, this needs a value that is a constant");
   sym seen = observed(rules, e);
   if (!sym_is_const(seen)) {

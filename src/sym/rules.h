@@ -15,6 +15,7 @@ typedef struct {
   const char *origin; // the node that asked for it
   const char *reason; // completes "which ...", with {} for each of `shown`
   sym shown[2];
+  sym usually; // of a broadcast: that its sizes are equal, which is how it is nearly always met
 } rule;
 
 typedef LIST(rule) rule_list;
@@ -27,17 +28,20 @@ typedef struct {
 
 typedef LIST(observation) witness;
 
-typedef struct {
+typedef struct rule_set {
   sym_pool *pool;
   rule_list list;
   map known;
   const witness *witness;
-  bool conditional; // its code may not run, so it teaches nothing and assumes nothing
+  // Of a region, whose code may not run: its own rules teach nothing, and only what is known
+  // from the start can pick a variant, through these.
+  struct rule_set *outer;
+  bool shapes_from_data; // a rank or a branch has been guessed from data
   sym late_assumption;
   int facts; // how many times a variable has been narrowed or fixed
 } rule_set;
 
-rule_set rules_new(sym_pool *pool, const witness *w, bool conditional);
+rule_set rules_new(sym_pool *pool, const witness *w, rule_set *outer);
 
 // Fails at once if the rule can never hold. Later expressions are simplified by it.
 void rules_require(rule_set *rules, rule r);

@@ -128,3 +128,7 @@ def test_a_mask_constant_saturates_in_fp16():
     assert_close(
         pliant.load(data, "cuda", "fp16").run(inputs), oracle(data)(inputs), TOLERANCES["fp16"]
     )
+
+
+def test_a_product_with_one_fixed_row_compiles():
+    check(model("float[1, 8] x", "y = MatMul(x, w)", w=normal(8, 8)), [{"x": normal(1, 8)}], "cuda")

@@ -173,3 +173,66 @@ def test_results_do_not_depend_on_the_number_of_threads(threads):
         for n in (1, threads)
     )
     assert all(np.array_equal(one[name], many[name]) for name in one)
+
+
+def test_work_from_before_a_read_back_reaches_a_kernel_after_it(device):
+    data = model(
+        "float[T, 8] x, int64[1] frames, float[8] speaker",
+        "v = Slice(x, zero, frames) a = MatMul(v, w) s = Tanh(speaker) y = Add(a, s)",
+        zero=[0],
+        w=normal(8, 8),
+    )
+    check(
+        data,
+        [
+            {"x": normal(5, 8), "frames": np.array([n]), "speaker": normal(8)}
+            for n in (3, 2**63 - 1, -(2**63))
+        ],
+        device,
+    )
+
+
+def test_a_loop_may_start_from_an_empty_tensor_and_be_stopped_by_its_body_alone(device):
+    data = model(
+        "float[B, 1] x",
+        """b = Shape<end=1>(x) shape = Concat<axis=0>(b, none) empty = ConstantOfShape(shape)
+        y = Loop<body = step (int64 i, bool go, float[?, ?] state) => (bool more, float[?, ?] next) {
+            next = Concat<axis=1>(state, x) more = Less(i, two) }>(nine, , empty)""",
+        none=[0],
+        two=2,
+        nine=9,
+    )
+    check(data, [{"x": normal(3, 1)}], device)
+
+
+def test_a_reshape_and_a_squeeze_inside_a_loop():
+    data = model(
+        "float[B, 6] x, int64[2] shape",
+        """y, z = Loop<body = step (int64 i, bool go) => (bool more, float[?, ?] r, float[?] s) {
+            r = Reshape(x, shape) q = Squeeze(x) s = Reshape(q, flat) more = Identity(go) }>(two, yes)""",
+        "y z",
+        two=2,
+        yes=True,
+        flat=[-1],
+    )
+    check(
+        data,
+        [{"x": normal(b, 6), "shape": np.array(s)} for b, s in [(2, [-1, 3]), (1, [2, 3])]],
+        variants=2,
+    )
+
+
+def test_a_step_computed_from_a_size_needs_no_variant():
+    data = model(
+        "float[N] x",
+        "n = Shape(x) step = Div(n, ten) y = Slice(x, zero, n, zero, step)",
+        ten=[10],
+        zero=[0],
+    )
+    check(data, [{"x": normal(n)} for n in range(10, 900, 11)])
+
+
+def test_a_rank_that_depends_on_data_is_not_promised():
+    engine = pliant.load(model("float[N] x", "found = NonZero(x) y = Squeeze(found)"), "cpu")
+    assert engine.output_shapes({"x": (3,)}) == {"y": None}
+    assert [engine.run({"x": x})["y"].shape for x in ([0, 1, 1], [0, 1, 0])] == [(2,), ()]

@@ -211,6 +211,28 @@ def test_a_bidirectional_lstm_with_ragged_lengths(device):
     )
 
 
+def test_a_float16_value_equals_its_own_maximum(device):
+    data = model(
+        "float16[B, T] x",
+        "a = Softmax(x) top = ReduceMax(a, one) y = Equal(a, top)",
+        "y top",
+        one=[1],
+    )
+    outputs = pliant.load(data, device).run({"x": normal(4, 50).astype(np.float16)})
+    np.testing.assert_array_equal(outputs["y"].argmax(1), normal(4, 50).argmax(1))
+
+
+def test_stft(device):
+    data = model(
+        "float[B, T, 1] x",
+        "y = STFT(x, step, window, length)",
+        step=5,
+        length=20,
+        window=np.hanning(20).astype(np.float32),
+    )
+    check(data, calls_of((1, 20, 1), (2, 333, 1)), device)
+
+
 NOISE = model("float[B, T] x", "y = RandomNormalLike(x) z = RandomNormalLike(x)", "y z")
 
 

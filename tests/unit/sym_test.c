@@ -117,7 +117,7 @@ static void require_random_rule(void *argument) {
   sample a = random_sample(w, 2), b = random_sample(w, 2);
   if (a.e->axes || b.e->axes) return;
   bool equal = a.values[0] == b.values[0], less = a.values[0] < b.values[0];
-  rule_set rules = rules_new(w->pool, NULL, false);
+  rule_set rules = rules_new(w->pool, NULL, NULL);
   rules_require(&rules, (rule){equal  ? sym_eq(a.e, b.e)
                                : less ? sym_lt(a.e, b.e)
                                       : sym_le(b.e, a.e),

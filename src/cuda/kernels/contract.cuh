@@ -110,7 +110,8 @@ INLINE void store_tile(int64_t *i, int64_t first_row, int64_t first_column, int 
   int across = columns / K::LANES, column = (int)(threadIdx.x & (across - 1)) * K::LANES;
   i[K::COLUMN] = first_column + column;
   rows = i[K::COLUMN] < K::columns() ? (int)op_IMIN<int64_t>(rows, K::rows_count() - first_row) : 0;
-#pragma unroll 2
+  // Unrolled, this loop can keep NVRTC 12.9 busy for ever.
+#pragma unroll 1
   for (int row = (int)threadIdx.x / across; row < rows; row += THREADS / across) {
     K::seek_rows(first_row + row, i);
     pack<float, K::LANES> sums =

@@ -47,7 +47,6 @@ template <class K> INLINE void run_reduce_down() {
     K::seek_results(active ? first + lane_id() : first, i);
     T total[K::LANES], term[K::LANES];
     UNROLLED(int k = 0; k < K::LANES; k++) total[k] = K::identity();
-#pragma unroll 4
     for (int64_t t = warp_id(); t < K::terms_count(); t += WARPS) {
       K::seek_terms(t, i);
       K::value(i, nullptr, term);

@@ -62,7 +62,7 @@ static ir_node *if_node(op_context *c) {
     if (branches[k]->outputs.count != c->node->outputs.count)
       op_fail("it and its branches differ in their number of outputs");
   sym condition = truth_of(c, op_input(c, 0));
-  if (!sym_is_const(condition) && (!is_early(condition) || c->graph->rules->conditional)) {
+  if (!is_early(condition)) {
     ir_node *first = branch_at_run_time(c, condition, branches);
     if (first) return first;
   }
@@ -87,7 +87,7 @@ static bool import_body(op_context *c, ir_node *node, const onnx_graph *body, ir
   ir_nodes outputs = scope_import(s, body);
   for (int k = 1; k < outputs.count; k++) PUSH(c->arena, g->outputs, outputs.items[k]);
   c->graph = g;
-  g->condition = op_optional(c, 1) ? truth_of(c, outputs.items[0]) : op_number(c, 1);
+  g->condition = truth_of(c, outputs.items[0]);
   c->graph = c->scope->graph;
 
   bool settled = true;

@@ -55,7 +55,10 @@ static ir_node *range(op_context *c) {
       count;
   op_require(c, sym_not(sym_eq(delta, sym_like(delta, 0))), "has a step of 0", NULL, NULL);
   if (dtype_is_float(type))
-    count = whole_steps(c, sym_apply(OP_DIV, span, delta));
+    count =
+        whole_steps(c, delta == sym_like(delta, 1) ? span
+                                                   : sym_apply(OP_DIV, sym_cast(span, DTYPE_F64),
+                                                               sym_cast(delta, DTYPE_F64)));
   else
     count = delta->lo > 0 ? sym_ceil_div(span, delta)
                           : sym_scale(sym_div(sym_scale(span, -1), delta), -1);

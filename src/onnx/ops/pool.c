@@ -49,9 +49,10 @@ static ir_node *reduce_window(const pooling *p, dtype type, scalar_op op, sym va
 static ir_node *max_positions(const op_context *c, const pooling *p, ir_node *greatest) {
   ir_axes shape = p->x->shape, index = p->index;
   sym none = op_number(c, INT64_MAX), tap = ir_flatten_index(c->pool, &shape, &index);
+  sym value = ir_at(p->x, &index);
   ir_node *ones = ir_map(c->graph, DTYPE_BOOL, &shape, op_number(c, 1));
   sym found = sym_and(ir_at_padded(ones, &index, op_number(c, 0)),
-                      sym_eq(ir_at(p->x, &index), op_element(greatest)));
+                      sym_or(sym_eq(value, op_element(greatest)), sym_not(sym_eq(value, value))));
   ir_node *first = reduce_window(p, DTYPE_I64, OP_MIN, sym_select(found, tap, none));
   if (!op_int(c, "storage_order", 0)) return first;
   ir_axes row_major = ir_unflatten_index(&shape, op_element(first));

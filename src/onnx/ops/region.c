@@ -9,7 +9,7 @@ ir_node *region_start(const op_context *c, ir_kind kind) {
 
 scope *region_open(const op_context *c, ir_node *node, int which, const ir_axes *shapes) {
   rule_set *rules = NEW(c->arena, rule_set, 1);
-  *rules = rules_new(c->pool, NULL, true);
+  *rules = rules_new(c->pool, NULL, c->graph->rules);
   ir_graph *g = node->control->regions[which] = ir_graph_new(c->graph->module, rules);
   g->origin = c->node->name;
   for (int k = 0; k < node->operands.count; k++) {

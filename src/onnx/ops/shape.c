@@ -28,10 +28,6 @@ static ir_node *size_of(op_context *c) {
   return ir_map(c->graph, DTYPE_I64, &(ir_axes){0}, ir_size(c->pool, &op_input(c, 0)->shape));
 }
 
-static bool decide(const op_context *c, sym condition) {
-  return rules_decide(c->graph->rules, condition, false, c->node->name);
-}
-
 // A 0 in the target copies the input's size, unless allowzero is set.
 static sym copy_if_zero(const op_context *c, sym size, sym input_size) {
   sym is_zero = sym_eq(size, op_number(c, 0));
@@ -45,31 +41,33 @@ static ir_node *reshape(op_context *c) {
   op_input(c, 1);
   sym_list target = op_ints(c, 1, NULL);
   bool copies = !op_int(c, "allowzero", 0);
-  ir_axes shape = {0};
-  int inferred = -1;
+  sym zero = op_number(c, 0), one = op_number(c, 1), inferred_count = zero;
+  ir_axes shape = {0}, inferred = {0};
   EACH(size, target) {
     int k = shape.count;
-    if (decide(c, sym_eq(*size, op_number(c, -1)))) {
-      if (inferred >= 0) op_fail("its target shape has -1 twice");
-      inferred = k;
-      ir_push(&shape, op_number(c, 1));
-      continue;
-    }
-    op_nonnegative(c, *size);
-    ir_push(&shape, copies && k < x->shape.count ? copy_if_zero(c, *size, x->shape.at[k]) : *size);
+    sym is_open = sym_eq(*size, op_number(c, -1));
+    ir_push(&inferred,
+            rules_prefer(c->graph->rules, sym_not(is_open), c->node->name) ? zero : is_open);
+    sym given = op_nonnegative(c, sym_select(inferred.at[k], one, *size));
+    ir_push(&shape, copies && k < x->shape.count ? copy_if_zero(c, given, x->shape.at[k]) : given);
+    inferred_count = sym_add(inferred_count, inferred.at[k]);
   }
-  sym total = ir_size(c->pool, &x->shape), given = ir_size(c->pool, &shape);
-  if (inferred < 0) {
-    op_same(c, total, given, "reshapes {} elements into a shape that holds {}");
-    return ir_reshape(x, &shape);
-  }
-  sym quotient = sym_exact_div(total, given), zero = op_number(c, 0);
+  op_require(c, sym_le(inferred_count, one), "has -1 in its target shape {} times", inferred_count,
+             NULL);
+  sym total = ir_size(c->pool, &x->shape), given = ir_size(c->pool, &shape),
+      infers = sym_lt(zero, inferred_count);
+  op_require(c, sym_or(infers, sym_eq(total, given)),
+             "reshapes {} elements into a shape that holds {}", total, given);
+  sym quotient = sym_exact_div(total, given);
   if (!quotient || quotient->lo < 0) {
-    op_require(c, sym_and(sym_lt(zero, given), sym_eq(sym_mod(total, given), zero)),
-               "divides {} elements into groups of {}", total, given);
+    op_require(
+        c,
+        sym_or(sym_not(infers), sym_and(sym_lt(zero, given), sym_eq(sym_mod(total, given), zero))),
+        "divides {} elements into groups of {}", total, given);
     quotient = sym_div(total, given);
   }
-  shape.at[inferred] = quotient;
+  for (int k = 0; k < shape.count; k++)
+    shape.at[k] = sym_select(inferred.at[k], quotient, shape.at[k]);
   return ir_reshape(x, &shape);
 }
 
@@ -90,7 +88,8 @@ static ir_node *squeeze(op_context *c) {
   for (int k = 0; k < x->shape.count; k++) {
     if (axes >> k & 1)
       op_same(c, x->shape.at[k], one, "removes an axis of size {}, which must be {}");
-    if (!named && decide(c, sym_eq(x->shape.at[k], one))) axes |= 1U << k;
+    if (!named && rules_decide(c->graph->rules, sym_eq(x->shape.at[k], one), false, c->node->name))
+      axes |= 1U << k;
   }
   ir_axes shape = op_drop_axes(&x->shape, axes), index = {0};
   for (int k = 0, next = 0; k < x->shape.count; k++) {

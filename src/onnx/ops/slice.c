@@ -12,8 +12,8 @@ static sym place(const op_context *c, sym bound, sym size, sym lo, sym hi) {
   bound = tamed(bound);
   if (sym_is_int(bound, MAX_AXIS_SIZE)) return hi;
   if (sym_is_int(bound, -MAX_AXIS_SIZE)) return sym_min(lo, hi);
-  sym negative = sym_lt(bound, op_number(c, 0));
-  return sym_min(sym_max(sym_select(negative, sym_add(bound, size), bound), lo), hi);
+  sym zero = op_number(c, 0), from_end = sym_add(sym_min(bound, zero), size);
+  return sym_min(sym_max(sym_select(sym_lt(bound, zero), from_end, bound), lo), hi);
 }
 
 static ir_node *slice(op_context *c) {
@@ -29,17 +29,21 @@ static ir_node *slice(op_context *c) {
   sym zero = op_number(c, 0);
   for (int k = 0; k < starts.count; k++) {
     int axis = axes.count ? (int)axes.items[k] : op_axis(k, shape.count);
-    int64_t step = steps.count ? op_fix(c, tamed(steps.items[k])) : 1;
-    if (step == 0) op_fail("it has a step of 0");
-    step = tamed(op_number(c, step))->value.i;
-    sym size = shape.at[axis], top = sym_offset(size, step > 0 ? 0 : -1);
+    sym step = steps.count ? steps.items[k] : op_number(c, 1), far = op_number(c, MAX_AXIS_SIZE);
+    op_require(c, sym_not(sym_eq(step, zero)), "has a step of 0", NULL, NULL);
+    bool forward = rules_decide(c->graph->rules, sym_le(zero, step), true, c->node->name);
+    sym stride =
+        sym_max(forward ? sym_min(step, far) : sym_scale(sym_max(step, sym_scale(far, -1)), -1),
+                op_number(c, 1));
+    sym size = shape.at[axis], top = sym_offset(size, forward ? 0 : -1);
     sym start = place(c, starts.items[k], size, zero, top);
-    sym end = place(c, ends.items[k], size, op_number(c, step > 0 ? 0 : -1), top);
-    sym span = sym_max(step > 0 ? sym_sub(end, start) : sym_sub(start, end), zero);
-    if (step > 0 && sym_is_int(start, 0)) span = end;
-    if (step < 0 && sym_is_int(end, -1) && start == top) span = size;
-    shape.at[axis] = sym_ceil_div(span, op_number(c, step > 0 ? step : -step));
-    index.at[axis] = sym_add(start, sym_scale(sym_index(axis, shape.at[axis]), step));
+    sym end = place(c, ends.items[k], size, op_number(c, forward ? 0 : -1), top);
+    sym span = sym_max(forward ? sym_sub(end, start) : sym_sub(start, end), zero);
+    if (forward && sym_is_int(start, 0)) span = end;
+    if (!forward && sym_is_int(end, -1) && start == top) span = size;
+    shape.at[axis] = sym_ceil_div(span, stride);
+    index.at[axis] = sym_add(
+        start, sym_mul(sym_index(axis, shape.at[axis]), sym_scale(stride, forward ? 1 : -1)));
   }
   return ir_map(c->graph, x->type, &shape, ir_at(x, &index));
 }
