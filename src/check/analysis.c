@@ -6,9 +6,7 @@
 #include "base/hash.h"
 #include "onnx/import.h"
 
-enum { LARGEST_TRIED = 1 << 15, SAMPLES = 64, SLACK = -2 };
-
-static sym_variable *variable_of(sym e) { return &e->pool->variables.items[e->value.i]; }
+enum { LARGEST_TRIED = 1 << 15, SAMPLES = 64 };
 
 static sym new_symbol(sym_pool *pool, const char *name, int input, int64_t hi) {
   return sym_var(pool, (sym_variable){hash_mix(hash_mix(0, 3), (uint64_t)pool->variables.count),
@@ -47,32 +45,6 @@ static sym size_rule(sym_rewriter *rewriter, sym e) {
 }
 
 sym analysis_size(const analysis *n, sym size) { return sym_rewrite(size, size_rule, (void *)n); }
-
-static sym slack_of(sym size) {
-  sym_list found = {0};
-  sym_collect(size, SYM_VAR, &found);
-  EACH(v, found)
-    if (variable_of(*v)->input == SLACK) return *v;
-  return NULL;
-}
-
-bool analysis_is_range(sym size) { return slack_of(size); }
-
-static sym at_end_of_slack(sym size, bool far) {
-  for (sym slack; (slack = slack_of(size));)
-    size = sym_replace(size, slack, sym_int(size->pool, far ? slack->hi : 0));
-  return size;
-}
-
-const char *analysis_formula(const analysis *n, sym size) {
-  text out = {.arena = n->arena};
-  sym least = at_end_of_slack(size, true), most = at_end_of_slack(size, false);
-  sym_format(&out, least);
-  if (least == most) return out.data;
-  text_printf(&out, sym_is_int(sym_sub(most, least), 1) ? " or " : " to ");
-  sym_format(&out, most);
-  return out.data;
-}
 
 bool analysis_same(const analysis *n, sym a, sym b) {
   if (a == b) return true;

@@ -34,6 +34,10 @@ typedef struct {
   map values;                    // by importer's variable or symbol: what it equals
 } analysis;
 
+enum { SLACK = -2 }; // in place of a variable's input
+
+static inline sym_variable *variable_of(sym e) { return &e->pool->variables.items[e->value.i]; }
+
 // Per input, some of its axes as bits.
 typedef uint32_t *axis_set;
 

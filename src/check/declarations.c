@@ -90,12 +90,20 @@ bool declaration_is_stale(const analysis *n, const onnx_value *value, map *names
   return false;
 }
 
+// An output's misuse of an input's name is a finding of its own.
+static bool output_is_stale(const analysis *n, const onnx_value *output, const map *names, map *invented) {
+  bool borrows = false;
+  EACH(dim, output->dims) borrows |= *dim->name && map_get_string(names, dim->name);
+  return declaration_is_stale(n, output, borrows ? NULL : invented);
+}
+
 static void check_shapes(check_report *report, const analysis *n) {
   map names = declared_input_names(n);
   text stale = {.arena = n->arena};
+  map invented = {.arena = n->arena};
   int outputs = 0, inner = 0;
   EACH(output, n->model->graph.outputs)
-    if (declaration_is_stale(n, output, NULL) && outputs++ < MOST_LISTED)
+    if (output_is_stale(n, output, &names, &invented) && outputs++ < MOST_LISTED)
       text_printf(&stale, "%s%s", outputs > 1 ? ", " : "output ", output->name);
   if (outputs > MOST_LISTED) text_printf(&stale, " and %d more", outputs - MOST_LISTED);
   const char *example = NULL;
@@ -118,6 +126,8 @@ static void check_shapes(check_report *report, const analysis *n) {
 
 void check_declarations(check_report *report, const analysis *n) {
   named_axes axes = list_named_axes(n);
-  EACH(x, axes) check_name(report, n, &axes, x);
+  // A name that only outputs have is an exporter's invention, and counts as a stale shape.
+  EACH(x, axes)
+    if (x->is_input) check_name(report, n, &axes, x);
   check_shapes(report, n);
 }

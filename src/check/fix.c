@@ -1,6 +1,8 @@
 // Writes the model again with true declarations. Its nodes and weights stay as they are.
 #include "check/analysis.h"
 
+enum { MOST_LISTED = 2 }; // of the outputs
+
 typedef struct {
   check_report *report;
   const analysis *analysis;
@@ -59,7 +61,10 @@ void check_fix(check_report *report, const onnx_model *original, const analysis 
   fixer f = {report, freed, {report->arena}};
   const onnx_graph *graph = &original->graph;
   for (int k = 0; k < graph->inputs.count; k++) fix_input(&f, &graph->inputs.items[k], k);
-  EACH(output, graph->outputs) fix_computed(&f, output, "output");
+  int outputs = 0;
+  EACH(output, graph->outputs) outputs += fix_computed(&f, output, outputs < MOST_LISTED ? "output" : NULL);
+  if (outputs > MOST_LISTED)
+    PUSH(report->arena, report->changes, arena_printf(report->arena, "the declared shapes of %d more outputs", outputs - MOST_LISTED));
   map names = declared_input_names(freed);
   int inner = 0;
   EACH(value, graph->value_infos)
