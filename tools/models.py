@@ -121,6 +121,23 @@ def _export_resnet(path: Path) -> None:
     )
 
 
+def _kokoro_inputs(rng: np.random.Generator, size: Size) -> Inputs:
+    return {
+        "input_ids": rng.integers(1, 170, (1, *size)),
+        "style": 0.1 * rng.standard_normal((1, 256), np.float32),
+        "speed": np.ones(1, np.float32),
+    }
+
+
+# Not among MODELS, whose outputs can be compared as they are: see tests/models/test_kokoro.py.
+KOKORO = Model(
+    "kokoro",
+    _download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
+    _kokoro_inputs,
+    (1,),
+    (512,),
+)
+
 _VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
 MODELS = {

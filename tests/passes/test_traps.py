@@ -87,3 +87,16 @@ def test_a_pad_that_turns_negative_at_short_lengths(device):
         y = Pad(x, pads)"""
     data = model("float[2,t] x", body, five=[5], zero=[0])
     check(data, [{"x": normal(2, t)} for t in (3, 4, 5, 9)], device)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_the_phase_of_silence_is_finite(device, precision):
+    body = """s = STFT(x, hop, window) re = Gather<axis=3>(s, zero) im = Gather<axis=3>(s, one)
+        ratio = Div(im, re) phase = Atan(ratio)"""
+    window = np.hanning(21)[:20].astype(np.float32)
+    data = model("float[n,t] x", body, "re phase", hop=5, window=window, zero=0, one=1)
+    levels = normal(200, 1)
+    outputs = pliant.load(data, device, precision).run({"x": levels.repeat(20, 1)})
+    expected = levels * np.fft.rfft(window.astype(np.float64)).real
+    np.testing.assert_allclose(outputs["re"][:, 0], expected, rtol=1e-5)
+    assert np.isfinite(outputs["phase"]).all()

@@ -14,6 +14,14 @@ static sym wave(const op_context *c, sym turns, sym length, sym quarters) {
   return sym_select(is_zero, sym_cast(op_number(c, 0), DTYPE_F64), value);
 }
 
+// Bins that nearly cancel would come out of float32 as noise, or as the 0 / 0 that makes their
+// phase NaN.
+static bool model_takes_phases(const op_context *c) {
+  EACH(node, c->scope->model->graph.nodes)
+    if (!strcmp(node->op, "Atan")) return true;
+  return false;
+}
+
 static ir_node *stft(op_context *c) {
   ir_node *x = op_float_input(c, 0, 2), *window = op_optional(c, 2) ? op_input_like(c, 2, x) : NULL;
   sym one = op_number(c, 1), two = op_number(c, 2);
@@ -36,19 +44,21 @@ static ir_node *stft(op_context *c) {
   sym bins = op_int(c, "onesided", 1) ? sym_offset(sym_div(length, two), 1) : length;
   ir_axes framed = {4, {x->shape.at[0], count, length, op_number(c, parts)}},
           at = ir_positions(&framed, 0);
-  ir_node *frames = ir_map(
-      c->graph, x->type, &framed,
-      ir_at(x, &(ir_axes){3, {at.at[0], sym_add(sym_mul(at.at[1], step), at.at[2]), at.at[3]}}));
+  dtype type = model_takes_phases(c) ? DTYPE_F64 : x->type;
+  sym sample = ir_at(x, &(ir_axes){3, {at.at[0], sym_add(sym_mul(at.at[1], step), at.at[2]), at.at[3]}});
+  ir_node *frames = ir_map(c->graph, type, &framed, sym_cast(sample, type));
 
   // (sample, its part) by (bin, its part). An imaginary part is a quarter turn on.
   ir_axes square = {4, {length, framed.at[3], bins, two}};
   at = ir_positions(&square, 0);
   sym value = wave(c, sym_mul(at.at[0], at.at[2]), length, sym_sub(at.at[1], at.at[3]));
   if (window) value = sym_mul(value, sym_cast(ir_at(window, &(ir_axes){1, {at.at[0]}}), DTYPE_F64));
-  ir_node *basis = ir_map(c->graph, x->type, &square, sym_cast(value, x->type));
+  ir_node *basis = ir_map(c->graph, type, &square, sym_cast(value, type));
   basis = ir_reshape(basis, &(ir_axes){2, {sym_scale(length, parts), sym_scale(bins, 2)}});
-  return ir_reshape(op_matmul(c, op_merge_from(c, frames, 2), basis),
-                    &(ir_axes){4, {x->shape.at[0], count, bins, two}});
+  ir_axes shape = {4, {x->shape.at[0], count, bins, two}};
+  ir_node *spectra = ir_reshape(op_matmul(c, op_merge_from(c, frames, 2), basis), &shape);
+  at = ir_positions(&shape, 0);
+  return ir_map(c->graph, x->type, &shape, sym_cast(ir_at(spectra, &at), x->type));
 }
 
 const op_row fourier_ops[] = {{"STFT", stft}, {NULL}};
