@@ -23,24 +23,43 @@ static sym mark_compared(sym_rewriter *rewriter, sym e) {
   return e->flags & SYM_HAS_DATA ? NULL : e;
 }
 
-static map find_exact(const ir_graph *g) {
-  map exact = {.arena = g->module->arena};
+static void find_exact(const ir_graph *g, map *exact);
+
+static bool mark_operands(const ir_node *x, const ir_graph *region, map *exact) {
+  bool carried = false;
+  for (int k = 0; k < region->inputs.count && k < x->operands.count; k++) {
+    if (!map_get(exact, region->inputs.items[k])) continue;
+    map_put(exact, x->operands.items[k], x);
+    carried |= k < x->control->carried;
+  }
+  return carried;
+}
+
+// One exact result, or one exact value that a Loop carries, makes all results exact.
+static void find_exact_in_region(const ir_node *x, const ir_graph *region, map *exact) {
+  if (!map_get(exact, x)) {
+    find_exact(region, exact);
+    if (!mark_operands(x, region, exact)) return;
+    map_put(exact, x, x);
+  }
+  EACH(output, region->outputs) map_put(exact, *output, x);
+  find_exact(region, exact);
+  mark_operands(x, region, exact);
+}
+
+static void find_exact(const ir_graph *g, map *exact) {
   for (int k = g->nodes.count - 1; k >= 0; k--) {
     const ir_node *x = g->nodes.items[k];
-    if (x->kind == IR_READ) map_put(&exact, x->operands.items[0], x);
-    if (x->kind == IR_SCAN) map_put(&exact, x, x);
+    bool feeds = dtype_is_float(x->type) && map_get(exact, x);
+    if (x->kind == IR_READ || (x->kind == IR_YIELD && feeds)) map_put(exact, x->operands.items[0], x);
+    if (x->kind == IR_SCAN) map_put(exact, x, x);
+    for (int r = 0; (x->kind == IR_IF || x->kind == IR_LOOP) && r < 2; r++)
+      if (x->control->regions[r]) find_exact_in_region(x, x->control->regions[r], exact);
     EACH(e, x->exprs) {
-      sym_rewrite(*e, mark_rounded, &exact);
-      if (dtype_is_float(x->type) && map_get(&exact, x)) mark_float_loads(*e, &exact);
+      sym_rewrite(*e, mark_rounded, exact);
+      if (dtype_is_float(x->type) && map_get(exact, x)) mark_float_loads(*e, exact);
     }
   }
-  // Values that are tested for equality may be computed roughly, but must not be rounded apart.
-  map compared = {.arena = g->module->arena};
-  EACH(x, g->nodes)
-    EACH(e, (*x)->exprs) sym_rewrite(*e, mark_compared, &compared);
-  EACH(x, g->nodes)
-    if ((*x)->kind == IR_MAP && map_get(&compared, *x)) map_put(&exact, *x, *x);
-  return exact;
 }
 
 // Whether its values may leave float16's range though its inputs do not.
@@ -49,8 +68,15 @@ static bool grows_fast(sym e) {
          (sym_is_op(e, OP_MUL) && e->args[0] == e->args[1]);
 }
 
-void pass_mark_narrow(ir_graph *g) {
-  map exact = find_exact(g), phases = {.arena = g->module->arena};
+static void mark_graph(ir_graph *g, void *exact) {
+  // Values that are tested for equality, as an ArgMax does, may be computed roughly. Rounding them
+  // as well would part equal ones and join close ones.
+  map compared = {.arena = g->module->arena}, phases = compared;
+  for (int k = g->nodes.count - 1; k >= 0; k--) {
+    const ir_node *x = g->nodes.items[k];
+    EACH(e, x->exprs) sym_rewrite(*e, mark_compared, &compared);
+    if (x->kind == IR_MAP && dtype_is_float(x->type) && map_get(&compared, x)) mark_float_loads(x->exprs.items[0], &compared);
+  }
   EACH(node, g->nodes) {
     ir_node *x = *node;
     bool product = x->kind == IR_CONTRACT || x->kind == IR_ATTENTION, follows = false,
@@ -63,8 +89,14 @@ void pass_mark_narrow(ir_graph *g) {
     }
     if (phase && dtype_is_float(x->type)) map_put(&phases, x, x);
     bool activation = x->kind == IR_NORMALIZE ||
-                      (x->kind == IR_MAP && follows && !phase && !grows_fast(x->exprs.items[0]));
+                      (x->kind == IR_MAP && follows && !phase && !map_get(&compared, x) && !grows_fast(x->exprs.items[0]));
     x->narrow =
-        dtype_widened(x->type) == DTYPE_F32 && !map_get(&exact, x) && (product || activation);
+        dtype_widened(x->type) == DTYPE_F32 && !map_get(exact, x) && (product || activation);
   }
+}
+
+void pass_mark_narrow(ir_module *module) {
+  map exact = {.arena = module->arena};
+  find_exact(module->main, &exact);
+  ir_each_graph(module->main, mark_graph, &exact);
 }

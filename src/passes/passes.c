@@ -18,11 +18,11 @@ static void optimize(ir_graph *g, void *options) {
   pass_find_attention(g, options);
   pass_split_reductions(g);
   pass_remove_dead(g);
-  pass_mark_narrow(g);
 }
 
 void passes_run(ir_module *module, const pass_options *options) {
   ir_each_graph(module->main, optimize, (void *)options);
+  pass_mark_narrow(module);
 }
 
 void pass_visit(ir_graph *g, void (*visit)(ir_node *x, void *argument), void *argument) {

@@ -26,7 +26,7 @@ void pass_unroll_reductions(ir_graph *g);
 void pass_split_reductions(ir_graph *g);
 void pass_inline_maps(ir_graph *g);
 void pass_find_attention(ir_graph *g, const pass_options *options);
-void pass_mark_narrow(ir_graph *g);
+void pass_mark_narrow(ir_module *module);
 
 // Calls `visit` on each node in order. It may change the node, and build others for it to use.
 void pass_visit(ir_graph *g, void (*visit)(ir_node *x, void *argument), void *argument);

@@ -82,6 +82,21 @@ def test_a_length_is_the_same_in_fp16():
     assert pliant.load(data, "cuda", "fp16").run(inputs)["y"].shape == oracle(data)(inputs)["y"].shape
 
 
+def test_what_feeds_a_phase_through_a_loop_stays_in_float32():
+    body = "h = MatMul(x, w) l = LSTM<hidden_size=32>(h, wi, wr) y = CumSum(l, zero)"
+    weights = {"wi": normal(1, 128, 64, scale=0.2), "wr": normal(1, 128, 32, scale=0.2)}
+    data = model("float[t,1,64] x", body, w=normal(64, 64, scale=0.2), zero=0, **weights)
+    check(data, [{"x": normal(9, 1, 64)}], "cuda", "fp16")
+
+
+def test_an_argmax_tells_close_scores_apart_in_fp16():
+    body = """m = MatMul(x, w) scores = Add(m, bias) both = Concat<axis=0>(scores, scores)
+        y = ArgMax<axis=1>(both) z = Add(both, both)"""
+    bias = (100 + np.arange(32) * 1e-3).astype(np.float32)
+    data = model("float[t,64] x", body, "y z", w=np.ones((64, 32), np.float32), bias=bias)
+    assert (pliant.load(data, "cuda", "fp16").run({"x": normal(3, 64)})["y"] == 31).all()
+
+
 def test_a_pad_that_turns_negative_at_short_lengths(device):
     body = """t = Shape<start=1>(x) p = Sub(t, five) pads = Concat<axis=0>(zero, zero, zero, p)
         y = Pad(x, pads)"""
