@@ -10,7 +10,7 @@ build = $(VENV)/bin/cmake -S . -B build/$(1) -G Ninja --log-level=WARNING -DPLIA
 using = PLIANT_BUILD=$(CURDIR)/build/$(1) PYTHONPATH=$(CURDIR)/build/$(1)/python:$(CURDIR)/tools
 DEVELOP := -DPLIANT_TESTS=ON -DPLIANT_WERROR=ON -DCMAKE_C_FLAGS=-g
 
-.PHONY: all demo develop test test-models test-sanitizers test-install bench lint format clean
+.PHONY: all demo develop test models test-models test-sanitizers test-install bench lint format clean
 .PRECIOUS: $(VENV)/%.installed
 
 all: $(VENV)/build.installed
@@ -29,7 +29,10 @@ test: develop
 	$(VENV)/bin/ctest --test-dir build/dev --output-on-failure
 	$(call using,dev) python -m pytest -q -n auto --maxprocesses 4
 
-test-models: develop $(VENV)/models.installed
+models: $(VENV)/targets.installed
+	PYTHONPATH=tools $(VENV)/bin/python tools/export.py
+
+test-models: develop models
 	$(call using,dev) python -m pytest -q -s tests/models
 
 # Python itself leaks, so leaks are looked for in the C tests and in the command.
@@ -66,6 +69,10 @@ $(VENV)/ready:
 	tools/prerequisites.sh
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install -q --upgrade pip
+	touch $@
+
+$(VENV)/targets.installed: $(VENV)/models.installed tools/targets-requirements.txt
+	$(VENV)/bin/pip install -q --no-deps -r tools/targets-requirements.txt
 	touch $@
 
 # One of the dependency groups in pyproject.toml.

@@ -32,7 +32,10 @@ static void examine(void *argument) {
 
 static void conclude(void *argument) {
   check_job *job = argument;
-  if (job->refusal) check_refuse(&job->report, job->refusal->message);
+  if (job->refusal)
+    check_refuse(&job->report,
+                 arena_printf(&job->arena, "%s%s", job->refusal->message,
+                              job->options->fix ? "\n  no fixed model was written" : ""));
   if (job->report.fixed.size)
     fail_on(source_write(&job->source, job->options->fix, &job->report.fixed, 1));
   job->result->ok = check_is_ok(&job->report);

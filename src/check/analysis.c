@@ -6,7 +6,7 @@
 #include "base/hash.h"
 #include "onnx/import.h"
 
-enum { LARGEST_TRIED = 1 << 15, SAMPLES = 64 };
+enum { FEWEST_TRIED = 1 << 15, MOST_TRIED = 1 << 20, SAMPLES = 64 };
 
 static sym new_symbol(sym_pool *pool, const char *name, int input, int64_t hi) {
   return sym_var(pool, (sym_variable){hash_mix(hash_mix(0, 3), (uint64_t)pool->variables.count),
@@ -99,6 +99,11 @@ static sym solve_for(sym difference, sym symbol) {
 // Later axes are put in terms of earlier ones, and slacks go first.
 static bool solve(analysis *n, sym equality, const rule *r) {
   sym difference = sym_sub(equality->args[0], equality->args[1]);
+  // A factor of both sides, such as length in batch * length == 2 * length, says nothing.
+  EACH(x, n->axes) {
+    sym rest = axis_is_symbol(x) ? sym_exact_div(difference, x->symbol) : NULL;
+    if (rest && !sym_is_const(rest)) difference = rest;
+  }
   for (int k = n->module->pool->variables.count - 1; k >= 0; k--) {
     sym symbol = n->module->pool->variables.items[k].self;
     sym value = analysis_mentions(difference, symbol) ? solve_for(difference, symbol) : NULL;
@@ -123,7 +128,7 @@ static void solve_equalities(analysis *n) {
   // A rule that was of no use at first may be once others are solved.
   for (int round = 0; round < 2; round++)
     EACH(r, open) {
-      sym holds = analysis_size(n, (*r)->usually ? (*r)->usually : (*r)->holds);
+      sym holds = analysis_size(n, (*r)->usually && !n->strict ? (*r)->usually : (*r)->holds);
       if (sym_is_op(holds, OP_IEQ) && solve(n, holds, *r)) continue;
       if (sym_is_int(holds, 0)) holds = analysis_size(n, (*r)->holds);
       if (round && !sym_is_int(holds, 1))
@@ -132,8 +137,21 @@ static void solve_equalities(analysis *n) {
 }
 
 static bool is_about_one(sym holds, sym symbol) {
-  return !(sym_replace(holds, symbol, sym_int(holds->pool, 1))->flags & SYM_HAS_VAR) &&
-         analysis_mentions(holds, symbol);
+  sym_list found = {0};
+  sym_collect(holds, SYM_VAR, &found);
+  return found.count == 1 && found.items[0] == symbol;
+}
+
+// How many sizes must be tried to see the pattern of a rule: some times its largest number.
+static int64_t sizes_to_try(sym holds) {
+  sym_list found = {0};
+  sym_collect(holds, SYM_CONST, &found);
+  sym_collect(holds, SYM_SUM, &found);
+  int64_t count = FEWEST_TRIED;
+  EACH(e, found)
+    if ((*e)->type == DTYPE_I64 && (*e)->value.i > -MAX_AXIS_SIZE && (*e)->value.i < MAX_AXIS_SIZE)
+      count = max64(count, 5 * max64((*e)->value.i, -(*e)->value.i));
+  return count;
 }
 
 // The node that rules out the size just outside the allowed ones.
@@ -156,8 +174,14 @@ static void scan_symbol(analysis *n, axis_facts *x) {
     r->holds = analysis_size(n, r->holds);
     if (is_about_one(r->holds, x->symbol)) all = sym_and(all, r->holds);
   }
-  x->range = range_scan(n->arena, all, variables, (int)x->symbol->value.i, LARGEST_TRIED);
+  int64_t limit = sizes_to_try(all);
+  x->range =
+      range_scan(n->arena, all, variables, (int)x->symbol->value.i, min64(limit, MOST_TRIED));
   x->origin = strictest(n, x, variables);
+  // Where that is not enough to see a pattern, the rules are shown as they are.
+  int count = x->range.allowed.count;
+  if (limit > MOST_TRIED || (count && count < 3 && x->range.allowed.items[count - 1] > limit / 3))
+    x->range.allowed.count = 0;
   int kept = 0;
   EACH(r, n->leftovers)
     if (!x->range.allowed.count || !is_about_one(r->holds, x->symbol))
@@ -171,21 +195,24 @@ static void draw_samples(analysis *n) {
   const sym_pool *pool = n->module->pool;
   for (uint64_t s = 0; s < SAMPLES; s++) {
     scalar *sample = NEW(n->arena, scalar, pool->variables.count);
+    int64_t largest = (int64_t)2 << s / 4;
     for (int k = 0; k < pool->variables.count; k++)
-      sample[k].i = (int64_t)(hash_mix(hash_mix(s, 5), (uint64_t)k) %
-                              (uint64_t)(min64(max64(pool->variables.items[k].hi, 0), 400) + 1));
+      sample[k].i =
+          (int64_t)(hash_mix(hash_mix(s, 5), (uint64_t)k) %
+                    (uint64_t)(min64(max64(pool->variables.items[k].hi, 0), largest) + 1));
     EACH(x, n->axes) {
       scalar *size =
           axis_is_symbol(x) && x->range.allowed.count ? &sample[x->symbol->value.i] : NULL;
-      if (size)
-        size->i = x->range.allowed.items[size->i % (s < 8 ? 2 : 401) % x->range.allowed.count];
+      if (size) size->i = x->range.allowed.items[size->i % x->range.allowed.count];
     }
     PUSH(n->arena, n->samples, sample);
   }
   int kept = 0;
   EACH(r, n->leftovers) {
     r->holds = analysis_size(n, r->holds);
-    if (!analysis_same(n, r->holds, sym_int(r->holds->pool, 1))) n->leftovers.items[kept++] = *r;
+    if (sizes_to_try(r->holds) > FEWEST_TRIED ||
+        !analysis_same(n, r->holds, sym_int(r->holds->pool, 1)))
+      n->leftovers.items[kept++] = *r;
   }
   n->leftovers.count = kept;
 }
@@ -229,9 +256,9 @@ static const onnx_model *with_free_axes(arena *a, const onnx_model *model, const
   return copy;
 }
 
-analysis *analysis_new(arena *a, const onnx_model *model, const uint32_t *freed) {
+static analysis *solve_model(arena *a, const onnx_model *model, bool strict) {
   analysis *n = NEW(a, analysis, 1);
-  *n = (analysis){a, freed ? with_free_axes(a, model, freed) : model, .values.arena = a};
+  *n = (analysis){a, model, .values.arena = a, .strict = strict};
   n->module = onnx_import(a, n->model, NULL);
   sym_pool *pool = n->module->pool;
   for (int input = 0; input < n->model->graph.inputs.count; input++)
@@ -252,6 +279,12 @@ analysis *analysis_new(arena *a, const onnx_model *model, const uint32_t *freed)
   name_symbols(n);
   return n;
 }
+
+analysis *analysis_new(arena *a, const onnx_model *model, const uint32_t *freed) {
+  return solve_model(a, freed ? with_free_axes(a, model, freed) : model, false);
+}
+
+analysis *analysis_strict(const analysis *n) { return solve_model(n->arena, n->model, true); }
 
 typedef struct {
   arena *arena;

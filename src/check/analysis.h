@@ -32,6 +32,7 @@ typedef struct {
   LIST(leftover_rule) leftovers; // those that fix no axis
   LIST(scalar *) samples;        // values of all variables that the symbols' ranges allow
   map values;                    // by importer's variable or symbol: what it equals
+  bool strict;                   // else sizes that meet in a broadcast are taken to be equal
 } analysis;
 
 enum { SLACK = -2 }; // in place of a variable's input
@@ -45,6 +46,8 @@ typedef uint32_t *axis_set;
 analysis *analysis_new(arena *a, const onnx_model *model, const uint32_t *freed);
 // The same, or NULL if the model can't be imported like that.
 analysis *analysis_try(arena *a, const onnx_model *model, const uint32_t *freed);
+
+analysis *analysis_strict(const analysis *n);
 
 axis_facts *analysis_axis(const analysis *n, int input, int axis);
 static inline bool axis_is_symbol(const axis_facts *x) {
@@ -87,5 +90,7 @@ scalar *profile_variables(const analysis *n, const given_shape *const *shapes);
 // Whether a declared shape is wrong. `names` holds the size of each dimension name met so far.
 bool declaration_is_stale(const analysis *n, const onnx_value *value, map *names);
 map declared_input_names(const analysis *n);
+// Whether the graph rules out that two sizes are equal.
+bool declared_sizes_contradict(const analysis *n, sym a, sym b);
 
 #endif

@@ -62,7 +62,10 @@ static void report_equalities(check_report *report, const analysis *n) {
     }
     add_rule(report,
              arena_printf(n->arena, "%s = %s%s", report_axes(n, set, &(finding){0}),
-                          analysis_formula(n, x->value), x->or_one ? ", or 1" : ""),
+                          analysis_formula(n, x->value),
+                          !x->or_one               ? ""
+                          : sym_is_const(x->value) ? ", or 1"
+                                                   : ", unless a 1 is broadcast"),
              x->origin);
   }
 }

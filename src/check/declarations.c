@@ -37,7 +37,7 @@ static named_axes list_named_axes(const analysis *n) {
 }
 
 // Two axes that the graph leaves independent may well be equal, as their name says.
-static bool contradict(const analysis *n, sym a, sym b) {
+bool declared_sizes_contradict(const analysis *n, sym a, sym b) {
   return !(a->kind == SYM_VAR && b->kind == SYM_VAR && !((a->flags | b->flags) & SYM_HAS_LATE)) &&
          !analysis_same(n, a, b);
 }
@@ -53,7 +53,7 @@ static void check_name(check_report *report, const analysis *n, const named_axes
   EACH(x, *axes) {
     if (strcmp(x->name, first->name) != 0) continue;
     if (x < first) return;
-    bool odd = contradict(n, first->size, x->size);
+    bool odd = declared_sizes_contradict(n, first->size, x->size);
     differ |= odd;
     if (odd && x->is_input) f.severity = SEVERITY_WARNING;
     if (x != first && !odd) continue;
@@ -85,13 +85,14 @@ bool declaration_is_stale(const analysis *n, const onnx_value *value, map *names
         said = dim->size >= 0 ? sym_int(size->pool, dim->size) : NULL;
     if (!said && names && *dim->name) said = map_get_string(names, dim->name);
     if (!said && names && *dim->name) map_put_string(names, dim->name, size);
-    if (said && contradict(n, said, size)) return true;
+    if (said && declared_sizes_contradict(n, said, size)) return true;
   }
   return false;
 }
 
 // An output's misuse of an input's name is a finding of its own.
-static bool output_is_stale(const analysis *n, const onnx_value *output, const map *names, map *invented) {
+static bool output_is_stale(const analysis *n, const onnx_value *output, const map *names,
+                            map *invented) {
   bool borrows = false;
   EACH(dim, output->dims) borrows |= *dim->name && map_get_string(names, dim->name);
   return declaration_is_stale(n, output, borrows ? NULL : invented);

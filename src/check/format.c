@@ -81,7 +81,7 @@ const char *check_format_text(const check_report *report) {
   for (int k = 0; k < report->rules.count && k < MOST_RULES; k++) {
     text_printf(&out, "%s", k ? "" : "rules\n");
     put_line(&out, "  ",
-             arena_printf(out.arena, "%s  (%s)", report->rules.items[k].text,
+             arena_printf(out.arena, "%s (%s)", report->rules.items[k].text,
                           report->rules.items[k].node));
   }
   if (report->rules.count > MOST_RULES)

@@ -23,11 +23,13 @@ static sym at_end_of_slack(sym size, bool far) {
 // The formula a*x + b*((x + k) // d) + c that gives `values` from x = first on, or NULL.
 static sym fit_steps(sym x, int64_t first, const int64_t *values, int64_t d, int64_t k) {
   int64_t edge = d - 1 - (first + k) % d, a = values[edge + 2] - values[edge + 1];
-  int64_t b = values[edge + 1] - values[edge] - a, c = values[0] - a * first - b * ((first + k) / d);
+  int64_t b = values[edge + 1] - values[edge] - a,
+          c = values[0] - a * first - b * ((first + k) / d);
   for (int64_t at = 0; at < SIZES_FITTED; at++)
     if (values[at] != a * (first + at) + b * ((first + at + k) / d) + c) return NULL;
   sym steps = sym_apply(OP_FLOOR_DIV, sym_offset(x, k), sym_int(x->pool, d));
-  return sym_offset(sym_add(sym_mul(x, sym_int(x->pool, a)), sym_mul(steps, sym_int(x->pool, b))), c);
+  return sym_offset(sym_add(sym_mul(x, sym_int(x->pool, a)), sym_mul(steps, sym_int(x->pool, b))),
+                    c);
 }
 
 // Slices that are clamped over and over defeat algebra, though their sizes rise in plain steps.

@@ -53,6 +53,21 @@ static const given_shape **read_corner(check_report *report, const analysis *n, 
   return report->findings.count == faults ? shapes : NULL;
 }
 
+static void check_order(check_report *report, const analysis *n, const profile *p, int lower,
+                        int upper) {
+  EACH(x, n->axes) {
+    const given_shape *a = p->shapes[lower] ? p->shapes[lower][x->input] : NULL,
+                      *b = p->shapes[upper] ? p->shapes[upper][x->input] : NULL;
+    if (!a || !b || a->shape[x->axis] <= b->shape[x->axis]) continue;
+    finding f = {FINDING_PROFILE_CORNER, SEVERITY_WARNING, .fix = "swap them",
+                 .text = arena_printf(n->arena, "%s axis %d is larger in %s than in %s",
+                                      axis_input_name(n, x), x->axis, CORNER_NAMES[lower],
+                                      CORNER_NAMES[upper])};
+    PUSH(n->arena, f.inputs, axis_input_name(n, x));
+    report_finding(report, f);
+  }
+}
+
 profile check_read_profile(check_report *report, const analysis *n, const given_shapes *corners) {
   profile p = {.conflicts = NEW(n->arena, uint32_t, n->model->graph.inputs.count)};
   for (int c = 0; c < CORNERS; c++) {
@@ -62,6 +77,7 @@ profile check_read_profile(check_report *report, const analysis *n, const given_
           p.shapes[c][x->input]->shape[x->axis] != x->declared->size)
         p.conflicts[x->input] |= 1U << x->axis;
   }
+  for (int c = 1; c < CORNERS; c++) check_order(report, n, &p, c == 2 && p.shapes[1] ? 1 : 0, c);
   return p;
 }
 
@@ -71,9 +87,12 @@ static int64_t infer_symbol(const analysis *n, const axis_facts *x,
   EACH(y, n->axes) {
     if (!y->symbol || !shapes[y->input] || !analysis_mentions(y->value, x->symbol)) continue;
     int64_t size = shapes[y->input]->shape[y->axis];
-    size_range range = range_scan(n->arena, sym_le(sym_int(y->value->pool, size), y->value),
-                                  variables, (int)x->symbol->value.i, x->range.limit);
-    if (range.allowed.count) return range.allowed.items[0];
+    int64_t low = 0, high = MAX_AXIS_SIZE, *tried = &variables[x->symbol->value.i].i;
+    while (high - low > 1) {
+      *tried = min64(2 * low + 1, (low + high) / 2);
+      *(size_evaluate(n->arena, y->value, variables).i >= size ? &high : &low) = *tried;
+    }
+    if (high < MAX_AXIS_SIZE) return high;
   }
   return x->range.allowed.count ? x->range.allowed.items[0] : 1;
 }

@@ -24,15 +24,41 @@ sym op_nonnegative(const op_context *c, sym size) {
   return size;
 }
 
+static void require_element(const op_context *c, sym index, sym size, sym unused) {
+  sym fits = sym_and(sym_le(sym_scale(size, -1), index), sym_lt(index, size));
+  op_require(c, sym_or(unused, fits), "takes element {} of {}", index, size);
+}
+
+static sym at_last_position(sym_rewriter *rewriter, sym e) {
+  int *loads_left = rewriter->context;
+  if (e->kind == SYM_INDEX) return sym_offset(e->args[0], -1);
+  if (e->kind != SYM_LOAD || --*loads_left < 0) return NULL;
+  ir_axes index = ir_load_index(sym_rewriter_descend(rewriter, e));
+  ir_node *x = ir_source(e);
+  return x->kind == IR_MAP ? sym_rewriter_run(rewriter, ir_expand(x, &index)) : ir_at(x, &index);
+}
+
+// The last of the indices, if sizes alone give it, as for a table of positions. Else NULL. It may
+// hold only operations that `uses` has too, since another could fail where there are no indices.
+static sym last_index(sym index, sym uses) {
+  sym last = sym_rewrite(index, at_last_position, &(int){16});
+  sym_list operations = {0};
+  sym_collect(uses, SYM_APPLY, &operations);
+  int known = operations.count;
+  sym_collect(last, SYM_APPLY, &operations);
+  return sym_is_uniform(last) && operations.count == known ? last : NULL;
+}
+
 sym op_checked(const op_context *c, int k, sym index, sym size, sym uses) {
   sym zero = op_number(c, 0), unused = sym_eq(uses, zero);
   if (sym_is_uniform(index)) {
-    sym fits = sym_and(sym_le(sym_scale(size, -1), index), sym_lt(index, size));
-    op_require(c, sym_or(unused, fits), "takes element {} of {}", index, size);
+    require_element(c, index, size, unused);
     return sym_select(sym_lt(index, zero), sym_add(index, size), index);
   }
   op_require(c, sym_or(sym_lt(zero, size), unused), "takes elements from an axis of size {}", size,
              NULL);
+  sym last = last_index(index, uses);
+  if (last) require_element(c, last, size, unused);
   ir_module *module = c->graph->module;
   PUSH(c->arena, module->sites, (ir_site){c->node->name, c->node->inputs.items[k], size});
   return sym_check(index, size, module->sites.count - 1);
@@ -95,8 +121,11 @@ sym op_at_broadcast(const op_context *c, ir_node *x, const ir_axes *shape) {
     sym size = x->shape.at[x->shape.count - k], wanted = shape->at[shape->count - k];
     if (sym_is_op(wanted, OP_BROADCAST) && sym_apply(OP_BROADCAST, wanted, size) == wanted)
       continue;
-    op_require(c, sym_or(sym_eq(size, wanted), sym_eq(size, op_number(c, 1))),
-               "stretches size {} to {}", size, wanted);
+    sym equal = sym_eq(size, wanted);
+    rules_require(c->graph->rules,
+                  (rule){sym_or(equal, sym_eq(size, op_number(c, 1))), .origin = c->node->name,
+                         .reason = "stretches size {} to {}", .shown = {size, wanted},
+                         .usually = equal});
   }
   ir_axes index = op_broadcast_index(c, &x->shape, shape);
   return ir_at(x, &index);

@@ -51,7 +51,8 @@ static void find_exact(const ir_graph *g, map *exact) {
   for (int k = g->nodes.count - 1; k >= 0; k--) {
     const ir_node *x = g->nodes.items[k];
     bool feeds = dtype_is_float(x->type) && map_get(exact, x);
-    if (x->kind == IR_READ || (x->kind == IR_YIELD && feeds)) map_put(exact, x->operands.items[0], x);
+    if (x->kind == IR_READ || (x->kind == IR_YIELD && feeds))
+      map_put(exact, x->operands.items[0], x);
     if (x->kind == IR_SCAN) map_put(exact, x, x);
     for (int r = 0; (x->kind == IR_IF || x->kind == IR_LOOP) && r < 2; r++)
       if (x->control->regions[r]) find_exact_in_region(x, x->control->regions[r], exact);
@@ -75,7 +76,8 @@ static void mark_graph(ir_graph *g, void *exact) {
   for (int k = g->nodes.count - 1; k >= 0; k--) {
     const ir_node *x = g->nodes.items[k];
     EACH(e, x->exprs) sym_rewrite(*e, mark_compared, &compared);
-    if (x->kind == IR_MAP && dtype_is_float(x->type) && map_get(&compared, x)) mark_float_loads(x->exprs.items[0], &compared);
+    if (x->kind == IR_MAP && dtype_is_float(x->type) && map_get(&compared, x))
+      mark_float_loads(x->exprs.items[0], &compared);
   }
   EACH(node, g->nodes) {
     ir_node *x = *node;
@@ -88,8 +90,9 @@ static void mark_graph(ir_graph *g, void *exact) {
       phase |= x->kind == IR_MAP && map_get(&phases, *source);
     }
     if (phase && dtype_is_float(x->type)) map_put(&phases, x, x);
-    bool activation = x->kind == IR_NORMALIZE ||
-                      (x->kind == IR_MAP && follows && !phase && !map_get(&compared, x) && !grows_fast(x->exprs.items[0]));
+    bool activation =
+        x->kind == IR_NORMALIZE || (x->kind == IR_MAP && follows && !phase &&
+                                    !map_get(&compared, x) && !grows_fast(x->exprs.items[0]));
     x->narrow =
         dtype_widened(x->type) == DTYPE_F32 && !map_get(exact, x) && (product || activation);
   }

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -114,6 +115,59 @@ def test_a_corner_that_cannot_run_gets_the_nearest_that_can(doctor, body, rule, 
     assert not report["ok"] and rules(report)[0].startswith(rule)
     assert f"x 1x1x{nearest}" in finding(report, "profile_corner")["fix"]
     assert [cost["shapes"] for cost in report["costs"]] == ["maxShapes"]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body", "shapes"),
+    [
+        ("float[n,5] x, float[n,3] z", "y = Gemm(x, w, z)", [(2, 5), (2, 3)]),
+        ("float[n] x", "y = Reshape(x, seconds)", [(48000,)]),
+        (
+            "float[a] x, float[b] z",
+            "p = Neg(x) q = Abs(p) t = Neg(z) u = Abs(t) y = Add(q, u)",
+            [(5,), (1,)],
+        ),
+        ("float[a] x, float[c] z", "t = Mul(x, five) y = Add(x, z)", [(1,), (1,)]),
+    ],
+)
+def test_the_fixed_model_takes_all_that_the_first_did(doctor, tmp_path, inputs, body, shapes):
+    data = model(inputs, body, w=normal(5, 3), five=normal(5), seconds=[-1, 24000])
+    doctor(data, "--fix", tmp_path / "fixed.onnx")
+    feeds = {name: normal(*shape) for name, shape in zip("xz", shapes, strict=False)}
+    (y,) = onnxruntime.InferenceSession(tmp_path / "fixed.onnx").run(None, feeds)
+    assert_close({"y": y}, oracle(data)(feeds))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body", "rule"),
+    [
+        ("float[n] x", "s = Size(x) r = Range(zero, s, one) y = Gather(table, r)", "at most 40000"),
+        ("float[n] x", "y = Gather(x, picks)", "n is at least 8"),
+        ("float[n] x", "y = Reshape(x, seconds)", "n is a multiple of 24000"),
+        (
+            "float[n] x, float[m] z",
+            "c = Concat<axis=0>(x, z) s = Shape(c) p = Slice(table, start, s) y = Add(p, c)",
+            "40000",
+        ),
+        (
+            "float[b,t] x",
+            "s = Shape<start=1>(x) to = Concat<axis=0>(two, s) y = Reshape(x, to)",
+            "x axis 0 = 2",
+        ),
+    ],
+)
+def test_limits_become_rules(doctor, inputs, body, rule):
+    constants = {"table": normal(40000), "picks": [0, 7], "seconds": [-1, 24000], "two": [2]}
+    assert rule in rules(doctor(model(inputs, body, zero=0, one=1, start=[0], **constants)))[0]
+
+
+def test_an_input_that_a_corner_leaves_out_follows_the_others(doctor):
+    assert doctor(SPEECH, "--maxShapes=pitch:1x1x100001")["ok"]
+
+
+def test_corners_in_the_wrong_order_are_a_warning(doctor):
+    report = doctor(SPEECH, "--minShapes=speech:1x4x10", "--maxShapes=speech:1x4x2")
+    assert report["ok"] and "larger in minShapes" in finding(report, "profile_corner")["text"]
 
 
 def test_a_length_from_random_numbers_is_a_named_symbol(doctor):

@@ -79,7 +79,9 @@ def test_a_length_is_the_same_in_fp16():
         y = Range(zero, n, one)"""
     data = model("float[t,64] x", body, w=normal(64, 16, scale=0.3), zero=0, one=1)
     inputs = {"x": normal(40, 64)}
-    assert pliant.load(data, "cuda", "fp16").run(inputs)["y"].shape == oracle(data)(inputs)["y"].shape
+    assert (
+        pliant.load(data, "cuda", "fp16").run(inputs)["y"].shape == oracle(data)(inputs)["y"].shape
+    )
 
 
 def test_what_feeds_a_phase_through_a_loop_stays_in_float32():

@@ -45,7 +45,8 @@ static ir_node *stft(op_context *c) {
   ir_axes framed = {4, {x->shape.at[0], count, length, op_number(c, parts)}},
           at = ir_positions(&framed, 0);
   dtype type = model_takes_phases(c) ? DTYPE_F64 : x->type;
-  sym sample = ir_at(x, &(ir_axes){3, {at.at[0], sym_add(sym_mul(at.at[1], step), at.at[2]), at.at[3]}});
+  sym sample =
+      ir_at(x, &(ir_axes){3, {at.at[0], sym_add(sym_mul(at.at[1], step), at.at[2]), at.at[3]}});
   ir_node *frames = ir_map(c->graph, type, &framed, sym_cast(sample, type));
 
   // (sample, its part) by (bin, its part). An imaginary part is a quarter turn on.
