@@ -77,7 +77,7 @@ def time_unseen(
         time.sleep(PAUSE)
         known = model.inputs(largest)
         for size in sizes:
-            # Every call has inputs of its own and a busy device, so only the shape's novelty differs.
+            # Each call has its own inputs and a busy device, so only the shape's novelty differs.
             copies = [model.inputs(size) for _ in range(6)]
             run(known)  # the workspace grows in the first of these
             first, *repeats = (timed(run, inputs)[0] for inputs in copies)

@@ -80,7 +80,7 @@ class Engine:
 
     @property
     def variant_count(self) -> int:
-        """How many times the model has been compiled. It grows only when a call changes the graph."""
+        """How often the model has been compiled. It grows only when a call changes the graph."""
         return _native.variant_count(self._handle)
 
     def __repr__(self) -> str:

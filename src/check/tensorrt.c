@@ -16,7 +16,7 @@ static void check_ranks(check_report *report, const analysis *n) {
   int count = 0;
   EACH(node, n->model->graph.nodes) {
     bool has_axes = node->attributes.count || (node->inputs.count > 1 && *node->inputs.items[1]);
-    const ir_node *x = strcmp(node->op, "Squeeze") || has_axes
+    const ir_node *x = strcmp(node->op, "Squeeze") != 0 || has_axes
                            ? NULL
                            : map_get_string(&n->module->named, node->inputs.items[0]);
     if (x && ir_static_size(&x->shape) < 0 && !count++) first = node->name;

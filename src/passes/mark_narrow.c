@@ -3,23 +3,26 @@
 // back to the inputs, since a small error there changes the result by much.
 #include "passes/passes.h"
 
-static void mark_float_loads(sym e, map *exact) {
+static void mark_loads(sym e, map *marked, bool integers_too) {
   sym_list loads = {0};
   sym_collect(e, SYM_LOAD, &loads);
   EACH(load, loads)
-    if ((*load)->type != DTYPE_I64) map_put(exact, (*load)->source, *load);
+    if (integers_too || (*load)->type != DTYPE_I64) map_put(marked, (*load)->source, *load);
 }
 
-static sym mark_rounded(sym_rewriter *rewriter, sym e) {
+// What is rounded, and what picks a row of a table, as a decoder's last token does.
+static sym mark_decisive(sym_rewriter *rewriter, sym e) {
   if (!(e->flags & SYM_HAS_DATA)) return e;
   bool rounds = sym_is_op(e, OP_FLOOR) || sym_is_op(e, OP_CEIL) || sym_is_op(e, OP_ROUND) ||
                 (sym_is_op(e, OP_CAST) && e->type == DTYPE_I64);
-  if (rounds) mark_float_loads(e, rewriter->context);
+  if (rounds) mark_loads(e, rewriter->context, false);
+  for (int k = 0; e->kind == SYM_LOAD && ir_source(e)->kind == IR_CONSTANT && k < e->count; k++)
+    mark_loads(e->args[k], rewriter->context, true);
   return NULL;
 }
 
 static sym mark_compared(sym_rewriter *rewriter, sym e) {
-  if (sym_is_op(e, OP_EQ)) mark_float_loads(e, rewriter->context);
+  if (sym_is_op(e, OP_EQ)) mark_loads(e, rewriter->context, false);
   return e->flags & SYM_HAS_DATA ? NULL : e;
 }
 
@@ -50,15 +53,15 @@ static void find_exact_in_region(const ir_node *x, const ir_graph *region, map *
 static void find_exact(const ir_graph *g, map *exact) {
   for (int k = g->nodes.count - 1; k >= 0; k--) {
     const ir_node *x = g->nodes.items[k];
-    bool feeds = dtype_is_float(x->type) && map_get(exact, x);
-    if (x->kind == IR_READ || (x->kind == IR_YIELD && feeds))
+    if (x->kind == IR_READ ? dtype_is_float(x->operands.items[0]->type)
+                           : x->kind == IR_YIELD && map_get(exact, x))
       map_put(exact, x->operands.items[0], x);
-    if (x->kind == IR_SCAN) map_put(exact, x, x);
+    if (x->kind == IR_SCAN && dtype_is_float(x->type)) map_put(exact, x, x);
     for (int r = 0; (x->kind == IR_IF || x->kind == IR_LOOP) && r < 2; r++)
       if (x->control->regions[r]) find_exact_in_region(x, x->control->regions[r], exact);
     EACH(e, x->exprs) {
-      sym_rewrite(*e, mark_rounded, exact);
-      if (dtype_is_float(x->type) && map_get(exact, x)) mark_float_loads(*e, exact);
+      sym_rewrite(*e, mark_decisive, exact);
+      if (map_get(exact, x)) mark_loads(*e, exact, !dtype_is_float(x->type));
     }
   }
 }
@@ -77,7 +80,7 @@ static void mark_graph(ir_graph *g, void *exact) {
     const ir_node *x = g->nodes.items[k];
     EACH(e, x->exprs) sym_rewrite(*e, mark_compared, &compared);
     if (x->kind == IR_MAP && dtype_is_float(x->type) && map_get(&compared, x))
-      mark_float_loads(x->exprs.items[0], &compared);
+      mark_loads(x->exprs.items[0], &compared, false);
   }
   EACH(node, g->nodes) {
     ir_node *x = *node;

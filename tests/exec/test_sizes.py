@@ -196,7 +196,8 @@ def test_a_loop_may_start_from_an_empty_tensor_and_be_stopped_by_its_body_alone(
     data = model(
         "float[B, 1] x",
         """b = Shape<end=1>(x) shape = Concat<axis=0>(b, none) empty = ConstantOfShape(shape)
-        y = Loop<body = step (int64 i, bool go, float[?, ?] state) => (bool more, float[?, ?] next) {
+        y = Loop<body = step (int64 i, bool go, float[?, ?] state)
+            => (bool more, float[?, ?] next) {
             next = Concat<axis=1>(state, x) more = Less(i, two) }>(nine, , empty)""",
         none=[0],
         two=2,
@@ -209,7 +210,8 @@ def test_a_reshape_and_a_squeeze_inside_a_loop():
     data = model(
         "float[B, 6] x, int64[2] shape",
         """y, z = Loop<body = step (int64 i, bool go) => (bool more, float[?, ?] r, float[?] s) {
-            r = Reshape(x, shape) q = Squeeze(x) s = Reshape(q, flat) more = Identity(go) }>(two, yes)""",
+            r = Reshape(x, shape) q = Squeeze(x) s = Reshape(q, flat)
+            more = Identity(go) }>(two, yes)""",
         "y z",
         two=2,
         yes=True,

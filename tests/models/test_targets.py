@@ -53,8 +53,9 @@ def in_pieces():
     def convolve(x, weight, bias, *options):
         if x.numel() < 2**31:
             return conv3d(x, weight, bias, *options)
+        starts = range(0, x.shape[1], 64)
         pieces = [
-            sum(conv3d(a, b, None, *options) for a, b in zip(x.split(64, 1), w.split(64, 1)))
+            sum(conv3d(x[:, k : k + 64], w[:, k : k + 64], None, *options) for k in starts)
             for w in weight.split(64)
         ]
         return torch.cat(pieces, 1).add_(bias.view(-1, 1, 1, 1))

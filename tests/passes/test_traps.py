@@ -10,9 +10,9 @@ import pliant
 def group_norm(scales):
     """A group norm written as a loop over its groups."""
     chains = "".join(
-        f"""s{k} = Slice(x, from{k}, to{k}, one) m{k} = ReduceMean(s{k}, axes) c{k} = Sub(s{k}, m{k})
-        q{k} = Mul(c{k}, c{k}) v{k} = ReduceMean(q{k}, axes) d{k} = Sqrt(v{k})
-        n{k} = Div(c{k}, d{k}) g{k} = Mul(n{k}, scale{k}) """
+        f"""s{k} = Slice(x, from{k}, to{k}, one) m{k} = ReduceMean(s{k}, axes)
+        c{k} = Sub(s{k}, m{k}) q{k} = Mul(c{k}, c{k}) v{k} = ReduceMean(q{k}, axes)
+        d{k} = Sqrt(v{k}) n{k} = Div(c{k}, d{k}) g{k} = Mul(n{k}, scale{k}) """
         for k in range(len(scales))
     )
     constants = {}
@@ -54,7 +54,8 @@ def test_weights_that_are_normalised_in_the_graph_are_folded(device):
 
 
 def test_a_phase_stays_in_float32_under_fp16():
-    body = """f = Conv(x, w) l = Resize<mode="linear">(f, , down) p = CumSum(l, axis) m = Mul(p, hop)
+    body = """f = Conv(x, w) l = Resize<mode="linear">(f, , down) p = CumSum(l, axis)
+    m = Mul(p, hop)
         u = Resize<mode="linear">(m, , up) y = Sin(u)"""
     constants = {"down": [1, 1, 0.0033333334], "up": [1.0, 1, 300], "hop": 300.0, "axis": 2}
     data = model("float[1,1,t] x", body, w=np.ones((1, 1, 1), np.float32), **constants)
@@ -97,6 +98,14 @@ def test_an_argmax_tells_close_scores_apart_in_fp16():
     bias = (100 + np.arange(32) * 1e-3).astype(np.float32)
     data = model("float[t,64] x", body, "y z", w=np.ones((64, 32), np.float32), bias=bias)
     assert (pliant.load(data, "cuda", "fp16").run({"x": normal(3, 64)})["y"] == 31).all()
+
+
+def test_what_picks_a_token_stays_in_float32():
+    body = """h = MatMul(x, w) scores = MatMul(h, head) token = ArgMax<axis=1, keepdims=0>(scores)
+        y = Gather(table, token)"""
+    head = normal(64, 1) + normal(64, 32, scale=1e-3)
+    data = model("float[t,64] x", body, w=normal(64, 64), head=head, table=normal(32, 8))
+    check(data, [{"x": normal(50, 64)}], "cuda", "fp16")
 
 
 def test_a_pad_that_turns_negative_at_short_lengths(device):
