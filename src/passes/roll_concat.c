@@ -106,7 +106,8 @@ static sym roll(roller *r, const sym *pieces) {
   bool same = true;
   for (int k = 1; k < r->count; k++) same &= pieces[k] == pieces[0];
   size_t key_size = (size_t)r->count * sizeof *pieces;
-  sym result = same ? pieces[0] : map_get_bytes(&r->rolled, pieces, key_size);
+  if (same) return pieces[0];
+  sym result = map_get_bytes(&r->rolled, pieces, key_size);
   if (result) return result;
   result = roll_progression(r, pieces);
   if (!result) result = roll_operation(r, pieces);
