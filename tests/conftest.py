@@ -1,6 +1,7 @@
 """Finds the build, and makes the device "cuda" work with or without a GPU."""
 
 import ctypes
+import functools
 import importlib.util
 import os
 import tempfile
@@ -12,12 +13,20 @@ from support import BUILD, HAS_GPU
 _cache = tempfile.TemporaryDirectory()
 os.environ.setdefault("PLIANT_CACHE_DIR", _cache.name)
 
-if not HAS_GPU:
-    _nvidia = Path(importlib.util.find_spec("nvidia").submodule_search_locations[0])
-    os.environ["FAKE_NVRTC_REAL"] = str(_nvidia / "cuda_nvrtc/lib/libnvrtc.so.12")
-    # A library that is already loaded answers to its name, so pliant finds these two.
-    _driver = ctypes.CDLL(BUILD / "tests/cuda_host/libcuda.so.1")
-    _nvrtc = ctypes.CDLL(BUILD / "tests/cuda_host/libnvrtc.so.13")
+
+@functools.cache
+def stand_ins():
+    """The driver and NVRTC. A library that is loaded answers to its name, so pliant finds these."""
+    nvidia = Path(importlib.util.find_spec("nvidia").submodule_search_locations[0])
+    os.environ["FAKE_NVRTC_REAL"] = str(nvidia / "cuda_nvrtc/lib/libnvrtc.so.12")
+    folder = BUILD / "tests/cuda_host"
+    return ctypes.CDLL(folder / "libcuda.so.1"), ctypes.CDLL(folder / "libnvrtc.so.13")
+
+
+def pytest_runtest_setup(item):
+    # PyTorch, which the tests on models import, would find the stand-ins too.
+    if not HAS_GPU and item.path.parent.name != "models":
+        stand_ins()
 
 
 @pytest.fixture(params=["cpu", "cuda"])
@@ -29,10 +38,11 @@ class FakeCuda:
     """The counters and settings of the stand-ins, as attributes."""
 
     def _variable(self, name):
+        driver, nvrtc = stand_ins()
         if name == "compiles":
-            return ctypes.c_int.in_dll(_nvrtc, "fake_nvrtc_compiles")
+            return ctypes.c_int.in_dll(nvrtc, "fake_nvrtc_compiles")
         kind = ctypes.c_size_t if name == "largest_allocation" else ctypes.c_int
-        return kind.in_dll(_driver, f"fake_cuda_{name}")
+        return kind.in_dll(driver, f"fake_cuda_{name}")
 
     def __getattr__(self, name):
         return self._variable(name).value
