@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-from models import FOLDER
+from models import cached
 from targets import TARGETS, Target, Variant, quiet
 
 
@@ -57,16 +57,13 @@ def _write(target: Target, variant: Variant, path: Path) -> None:
 def export(name: str, variant: str = "") -> Path:
     """The path of the user's file or of a variant, which is written first if it is missing."""
     target = TARGETS[name]
-    path = FOLDER / (f"{name}.{variant}.onnx" if variant else f"{name}.onnx")
-    if not path.exists():
-        FOLDER.mkdir(parents=True, exist_ok=True)
-        partial = path.with_suffix(".partial")
-        with warnings.catch_warnings():
-            # The upstream code draws hundreds of warnings from the tracer.
-            warnings.simplefilter("ignore")
-            _write(target, target.variants[variant] if variant else Variant(), partial)
-        partial.rename(path)
-    return path
+    options = target.variants[variant] if variant else Variant()
+    with warnings.catch_warnings():
+        # The upstream code draws hundreds of warnings from the tracer.
+        warnings.simplefilter("ignore")
+        return cached(
+            f"{name}.{variant}" if variant else name, lambda path: _write(target, options, path)
+        )
 
 
 def main() -> None:

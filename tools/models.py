@@ -21,6 +21,17 @@ Inputs = dict[str, NDArray[Any]]
 Size = tuple[int, ...]
 
 
+def cached(name: str, write: Callable[[Path], None]) -> Path:
+    """The path of NAME.onnx, which is written first if it is missing."""
+    path = FOLDER / f"{name}.onnx"
+    if not path.exists():
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        partial = path.with_suffix(".partial")
+        write(partial)
+        partial.rename(path)
+    return path
+
+
 @dataclass(frozen=True)
 class Model:
     name: str
@@ -34,13 +45,7 @@ class Model:
     """How many decibels more than other models it loses when its weights are rounded to 16 bits."""
 
     def path(self) -> Path:
-        path = FOLDER / f"{self.name}.onnx"
-        if not path.exists():
-            FOLDER.mkdir(parents=True, exist_ok=True)
-            partial = path.with_suffix(".partial")
-            self.write_onnx(partial)
-            partial.rename(path)
-        return path
+        return cached(self.name, self.write_onnx)
 
     def least_snr(self, precision: str) -> float:
         """How closely, in decibels, a run in this precision must match one in fp32."""

@@ -136,9 +136,9 @@ static void solve_equalities(analysis *n) {
     }
 }
 
-static bool is_about_one(sym holds, sym symbol) {
+bool analysis_mentions_only(sym e, sym symbol) {
   sym_list found = {0};
-  sym_collect(holds, SYM_VAR, &found);
+  sym_collect(e, SYM_VAR, &found);
   return found.count == 1 && found.items[0] == symbol;
 }
 
@@ -162,7 +162,8 @@ static const char *strictest(const analysis *n, const axis_facts *x, scalar *var
   variables[x->symbol->value.i].i =
       allowed->count && allowed->items[0] > 1 ? allowed->items[0] - 1 : refused;
   EACH(r, n->leftovers)
-    if (is_about_one(r->holds, x->symbol) && !size_evaluate(n->arena, r->holds, variables).i)
+    if (analysis_mentions_only(r->holds, x->symbol) &&
+        !size_evaluate(n->arena, r->holds, variables).i)
       return r->origin;
   return NULL;
 }
@@ -172,7 +173,7 @@ static void scan_symbol(analysis *n, axis_facts *x) {
   sym all = sym_int(n->module->pool, 1);
   EACH(r, n->leftovers) {
     r->holds = analysis_size(n, r->holds);
-    if (is_about_one(r->holds, x->symbol)) all = sym_and(all, r->holds);
+    if (analysis_mentions_only(r->holds, x->symbol)) all = sym_and(all, r->holds);
   }
   int64_t limit = sizes_to_try(all);
   x->range =
@@ -184,7 +185,7 @@ static void scan_symbol(analysis *n, axis_facts *x) {
     x->range.allowed.count = 0;
   int kept = 0;
   EACH(r, n->leftovers)
-    if (!x->range.allowed.count || !is_about_one(r->holds, x->symbol))
+    if (!x->range.allowed.count || !analysis_mentions_only(r->holds, x->symbol))
       n->leftovers.items[kept++] = *r;
   n->leftovers.count = kept;
   if (x->range.allowed.count == 1)

@@ -37,10 +37,24 @@ typedef struct {
 
 enum { SLACK = -2 }; // in place of a variable's input
 
-static inline sym_variable *variable_of(sym e) { return &e->pool->variables.items[e->value.i]; }
-
 // Per input, some of its axes as bits.
 typedef uint32_t *axis_set;
+
+static inline axis_set axis_set_new(const analysis *n) {
+  return NEW(n->arena, uint32_t, n->model->graph.inputs.count);
+}
+static inline void axis_set_add(axis_set set, const axis_facts *x) {
+  set[x->input] |= 1U << x->axis;
+}
+static inline bool axis_set_has(const uint32_t *set, const axis_facts *x) {
+  return set[x->input] >> x->axis & 1;
+}
+
+static inline bool axis_set_is_empty(const analysis *n, const uint32_t *set) {
+  EACH(x, n->axes)
+    if (axis_set_has(set, x)) return false;
+  return true;
+}
 
 // Imports the model with the static axes in `freed`, which may be NULL, made dynamic.
 analysis *analysis_new(arena *a, const onnx_model *model, const uint32_t *freed);
@@ -61,6 +75,7 @@ sym analysis_size(const analysis *n, sym size);
 const char *analysis_formula(const analysis *n, sym size);
 bool analysis_same(const analysis *n, sym a, sym b);
 bool analysis_mentions(sym e, sym variable);
+bool analysis_mentions_only(sym e, sym symbol);
 // Whether a size has a slack, and so is a range and not one formula.
 bool analysis_is_range(sym size);
 const onnx_node *analysis_node(const analysis *n, const char *name);

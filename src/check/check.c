@@ -52,12 +52,12 @@ static void report_equalities(check_report *report, const analysis *n) {
   for (int k = 0; k < n->axes.count; k++) {
     const axis_facts *x = &n->axes.items[k];
     if (done[k] || !x->symbol || axis_is_symbol(x)) continue;
-    axis_set set = NEW(n->arena, uint32_t, n->model->graph.inputs.count);
+    axis_set set = axis_set_new(n);
     for (int other = k; other < n->axes.count; other++) {
       const axis_facts *y = &n->axes.items[other];
       if (!y->symbol || axis_is_symbol(y) || y->value != x->value || y->or_one != x->or_one)
         continue;
-      set[y->input] |= 1U << y->axis;
+      axis_set_add(set, y);
       done[other] = true;
     }
     add_rule(report,
@@ -97,7 +97,9 @@ void check_model(check_report *report, const onnx_model *model, const given_shap
   check_corners(report, n, &p);
   check_declarations(report, n);
   check_for_tensorrt(report, n, &p);
-  if (fix) check_fix(report, model, analysis_new(report->arena, model, freed));
+  if (fix)
+    check_fix(report, model,
+              axis_set_is_empty(n, freed) ? n : analysis_new(report->arena, model, freed));
 }
 
 void check_refuse(check_report *report, const char *reason) {

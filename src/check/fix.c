@@ -43,12 +43,13 @@ static bool replace(fixer *f, const onnx_value *old, const onnx_value *fixed, co
 }
 
 // A name stays unless the graph contradicts it.
-static void fix_input(fixer *f, const onnx_value *old, int input, const map *names) {
+static void fix_input(fixer *f, const onnx_value *old, int input) {
   onnx_value fixed = {old->name, .type = old->type, .has_shape = true};
   for (int d = 0; d < old->dims.count; d++) {
     const axis_facts *x = analysis_axis(f->usual, input, d);
     sym strict = analysis_axis(f->strict, input, d)->value;
-    sym said = x->symbol && *x->declared->name ? map_get_string(names, x->declared->name) : NULL;
+    sym said =
+        x->symbol && *x->declared->name ? map_get_string(&f->inputs, x->declared->name) : NULL;
     bool stays =
         said && !sym_is_const(strict) && !declared_sizes_contradict(f->usual, said, x->value);
     if (stays && !map_get_string(&f->owners, x->declared->name))
@@ -82,7 +83,7 @@ void check_fix(check_report *report, const onnx_model *original, const analysis 
              {report->arena}, {report->arena}, declared_input_names(freed)};
   map names = declared_input_names(freed);
   const onnx_graph *graph = &original->graph;
-  for (int k = 0; k < graph->inputs.count; k++) fix_input(&f, &graph->inputs.items[k], k, &names);
+  for (int k = 0; k < graph->inputs.count; k++) fix_input(&f, &graph->inputs.items[k], k);
   int outputs = 0;
   EACH(output, graph->outputs)
     outputs += fix_computed(&f, output, &names, true, outputs < MOST_LISTED);

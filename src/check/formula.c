@@ -27,18 +27,15 @@ static sym fit_steps(sym x, int64_t first, const int64_t *values, int64_t d, int
           c = values[0] - a * first - b * ((first + k) / d);
   for (int64_t at = 0; at < SIZES_FITTED; at++)
     if (values[at] != a * (first + at) + b * ((first + at + k) / d) + c) return NULL;
-  sym steps = sym_apply(OP_FLOOR_DIV, sym_offset(x, k), sym_int(x->pool, d));
-  return sym_offset(sym_add(sym_mul(x, sym_int(x->pool, a)), sym_mul(steps, sym_int(x->pool, b))),
-                    c);
+  sym steps = sym_div(sym_offset(x, k), sym_int(x->pool, d));
+  return sym_offset(sym_add(sym_scale(x, a), sym_scale(steps, b)), c);
 }
 
 // Slices that are clamped over and over defeat algebra, though their sizes rise in plain steps.
 static sym fit(const analysis *n, sym size) {
-  sym_list found = {0};
-  sym_collect(size, SYM_VAR, &found);
   EACH(x, n->axes) {
     const int_list *allowed = &x->range.allowed;
-    if (found.count != 1 || found.items[0] != x->symbol || allowed->count < SIZES_FITTED) continue;
+    if (allowed->count < SIZES_FITTED || !analysis_mentions_only(size, x->symbol)) continue;
     scalar *variables = NEW(n->arena, scalar, size->pool->variables.count);
     int64_t values[SIZES_FITTED];
     for (int at = 0; at < SIZES_FITTED; at++) {

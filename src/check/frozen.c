@@ -8,18 +8,6 @@ typedef struct {
   axis_set worth_freeing;
 } inquiry;
 
-static axis_set new_set(const analysis *n) {
-  return NEW(n->arena, uint32_t, n->model->graph.inputs.count);
-}
-static void add(axis_set set, const axis_facts *x) { set[x->input] |= 1U << x->axis; }
-static bool has(const uint32_t *set, const axis_facts *x) { return set[x->input] >> x->axis & 1; }
-
-static bool is_empty(const analysis *n, const uint32_t *set) {
-  EACH(x, n->axes)
-    if (has(set, x)) return false;
-  return true;
-}
-
 static const axis_facts *when_freed(const inquiry *q, const axis_facts *x) {
   return q->freed ? &q->freed->axes.items[x - q->declared->axes.items] : x;
 }
@@ -28,12 +16,13 @@ static bool could_vary(const inquiry *q, const axis_facts *x) {
   return when_freed(q, x)->symbol && !when_freed(q, x)->frozen_by;
 }
 
-// Adds the static axes that rules tie to any of `set`.
-static axis_set with_partners(const inquiry *q, const uint32_t *set, axis_set result) {
+// The static axes that rules tie to any of `set`.
+static axis_set with_partners(const inquiry *q, const uint32_t *set) {
+  axis_set result = axis_set_new(q->declared);
   EACH(x, q->declared->axes)
     EACH(y, q->declared->axes)
-      if (has(set, x) && !y->symbol && when_freed(q, x)->group == when_freed(q, y)->group)
-        add(result, y);
+      if (axis_set_has(set, x) && !y->symbol && when_freed(q, x)->group == when_freed(q, y)->group)
+        axis_set_add(result, y);
   return result;
 }
 
@@ -48,7 +37,7 @@ static const char *dynamic_axes(const analysis *n, const uint32_t *set) {
   text out = {.arena = n->arena};
   int last_input = -1;
   EACH(x, n->axes) {
-    if (!x->symbol && !has(set, x)) continue;
+    if (!x->symbol && !axis_set_has(set, x)) continue;
     text_printf(&out, "%s",
                 last_input < 0           ? "dynamic_axes={"
                 : x->input == last_input ? ", "
@@ -63,20 +52,20 @@ static const char *dynamic_axes(const analysis *n, const uint32_t *set) {
 
 static void free_later(inquiry *q, const uint32_t *set) {
   EACH(x, q->declared->axes)
-    if (has(set, x)) add(q->worth_freeing, x);
+    if (axis_set_has(set, x)) axis_set_add(q->worth_freeing, x);
 }
 
 static void find_pinned(inquiry *q) {
   const analysis *n = q->declared;
-  axis_set pinned = new_set(n);
+  axis_set pinned = axis_set_new(n);
   const char *node = NULL;
   EACH(x, n->axes) {
     if (!x->frozen_by || !could_vary(q, x)) continue;
-    add(pinned, x);
+    axis_set_add(pinned, x);
     node = x->frozen_by;
   }
-  axis_set pins = with_partners(q, pinned, new_set(n));
-  if (!node || is_empty(n, pins)) return;
+  axis_set pins = with_partners(q, pinned);
+  if (!node || axis_set_is_empty(n, pins)) return;
   finding f = {FINDING_PINNED_AXIS, SEVERITY_WARNING,
                .tensorrt = "kOPT values for profile 0 violate shape constraints"};
   const char *dynamic = report_axes(n, pinned, &f), *fixed = report_axes(n, pins, &f);
@@ -89,15 +78,15 @@ static void find_pinned(inquiry *q) {
 
 static void find_frozen(inquiry *q) {
   const analysis *n = q->declared;
-  axis_set told = new_set(n);
+  axis_set told = axis_set_new(n);
   EACH(x, n->axes) {
-    if (!x->frozen_by || could_vary(q, x) || has(told, x)) continue;
-    axis_set set = new_set(n);
+    if (!x->frozen_by || could_vary(q, x) || axis_set_has(told, x)) continue;
+    axis_set set = axis_set_new(n);
     text sizes = {.arena = n->arena};
     EACH(y, n->axes) {
       if (y->frozen_by != x->frozen_by || could_vary(q, y)) continue;
-      add(set, y);
-      add(told, y);
+      axis_set_add(set, y);
+      axis_set_add(told, y);
       if (sym_is_const(y->value))
         text_printf(&sizes, "%s%lld", sizes.size ? ", " : " to ", (long long)y->value->value.i);
     }
@@ -114,10 +103,10 @@ static void find_frozen(inquiry *q) {
 
 static void report_static(inquiry *q, const uint32_t *wanted, severity level, const char *why) {
   const analysis *n = q->declared;
-  axis_set all = with_partners(q, wanted, new_set(n));
+  axis_set all = with_partners(q, wanted);
   const char *node = NULL;
   EACH(x, n->axes)
-    if (has(all, x) && !could_vary(q, x) && !node)
+    if (axis_set_has(all, x) && !could_vary(q, x) && !node)
       node = when_freed(q, x)->frozen_by ? when_freed(q, x)->frozen_by : "the graph";
   finding f = {FINDING_STATIC_INPUT, level};
   const char *axes = report_axes(n, all, &f);
@@ -143,25 +132,26 @@ static bool is_channels(const inquiry *q, const axis_facts *x) {
 }
 
 axis_set check_frozen_axes(check_report *report, const analysis *n, const profile *p) {
-  axis_set all_static = new_set(n);
+  axis_set all_static = axis_set_new(n);
   bool any_dynamic = false, any_frozen = false;
   EACH(x, n->axes) {
-    if (!x->symbol && (x->declared->size > 1 || has(p->conflicts, x))) add(all_static, x);
+    if (!x->symbol && (x->declared->size > 1 || axis_set_has(p->conflicts, x)))
+      axis_set_add(all_static, x);
     any_dynamic |= x->symbol != NULL;
     any_frozen |= x->frozen_by != NULL;
   }
-  inquiry q = {report, n, .worth_freeing = new_set(n)};
-  bool conflicts = !is_empty(n, p->conflicts);
-  if (!is_empty(n, all_static) && (any_frozen || conflicts || !any_dynamic))
+  inquiry q = {report, n, .worth_freeing = axis_set_new(n)};
+  bool conflicts = !axis_set_is_empty(n, p->conflicts);
+  if (!axis_set_is_empty(n, all_static) && (any_frozen || conflicts || !any_dynamic))
     q.freed = analysis_try(n->arena, n->model, all_static);
   find_pinned(&q);
   find_frozen(&q);
   if (conflicts)
     report_static(&q, p->conflicts, SEVERITY_ERROR, "the model can't take the given shapes");
-  axis_set sizes = new_set(n);
+  axis_set sizes = axis_set_new(n);
   EACH(x, n->axes)
-    if (has(all_static, x) && !is_channels(&q, x)) add(sizes, x);
-  if (!conflicts && !any_dynamic && !is_empty(n, sizes))
+    if (axis_set_has(all_static, x) && !is_channels(&q, x)) axis_set_add(sizes, x);
+  if (!conflicts && !any_dynamic && !axis_set_is_empty(n, sizes))
     report_static(&q, sizes, SEVERITY_WARNING, "the model runs at one shape only");
   return q.worth_freeing;
 }

@@ -69,13 +69,13 @@ static void check_order(check_report *report, const analysis *n, const profile *
 }
 
 profile check_read_profile(check_report *report, const analysis *n, const given_shapes *corners) {
-  profile p = {.conflicts = NEW(n->arena, uint32_t, n->model->graph.inputs.count)};
+  profile p = {.conflicts = axis_set_new(n)};
   for (int c = 0; c < CORNERS; c++) {
     if (corners[c].count) p.shapes[c] = read_corner(report, n, CORNER_NAMES[c], &corners[c]);
     EACH(x, n->axes)
       if (p.shapes[c] && p.shapes[c][x->input] && !x->symbol &&
           p.shapes[c][x->input]->shape[x->axis] != x->declared->size)
-        p.conflicts[x->input] |= 1U << x->axis;
+        axis_set_add(p.conflicts, x);
   }
   for (int c = 1; c < CORNERS; c++) check_order(report, n, &p, c == 2 && p.shapes[1] ? 1 : 0, c);
   return p;

@@ -64,9 +64,9 @@ static void check_data_sizes(check_report *report, const analysis *n) {
     const sym *variables = x->kind == IR_READ ? source->variables : x->size_variables;
     for (int64_t k = 0; k < (x->kind == IR_READ ? ir_static_size(&x->shape) : x->shape.count);
          k++) {
-      if (!variables[k] || (!reaches_output(n, variables[k]) && inner_count++)) continue;
+      if (!variables[k]) continue;
       if (!reaches_output(n, variables[k])) {
-        inner = source->origin;
+        if (!inner_count++) inner = source->origin;
         continue;
       }
       text_printf(&out, "%s%s is %s %s", out.size ? "; " : "", analysis_formula(n, variables[k]),
@@ -166,11 +166,11 @@ static void check_types(check_report *report, const analysis *n) {
 }
 
 static void check_missing_profile(check_report *report, const analysis *n, const profile *p) {
-  axis_set unprofiled = NEW(n->arena, uint32_t, n->model->graph.inputs.count);
+  axis_set unprofiled = axis_set_new(n);
   EACH(x, n->axes) {
     bool given = !x->symbol || sym_is_const(x->value);
     for (int c = 0; c < CORNERS; c++) given |= p->shapes[c] && p->shapes[c][x->input];
-    if (!given) unprofiled[x->input] |= 1U << x->axis;
+    if (!given) axis_set_add(unprofiled, x);
   }
   finding f = {FINDING_NO_PROFILE, SEVERITY_NOTE,
                .tensorrt = "Static dimension mismatch while setting input shape",

@@ -40,6 +40,7 @@ void print_text(FILE *to, const char *text);
 // Loads the model and says which device it is on.
 pliant_engine *load_engine(const arguments *args);
 pliant_context *create_context(pliant_engine *engine);
+bool is_float(pliant_type type);
 int64_t element_count(const pliant_tensor *t);
 const char *shape_text(const pliant_tensor *t);
 double now(void);

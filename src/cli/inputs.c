@@ -29,8 +29,6 @@ pliant_tensor read_tensor(const char *path) {
   return t;
 }
 
-static bool is_float(pliant_type type) { return strstr(pliant_type_name(type), "float"); }
-
 bool parse_shape(const char *text, pliant_tensor *t) {
   t->rank = 0;
   if (!strcmp(text, "scalar")) return true;

@@ -67,7 +67,7 @@ static const char *difference(const arguments *args, const pliant_tensor *got,
                          shape_text(wanted));
   int64_t count = element_count(got), wrong = 0, first = 0;
   size_t width = pliant_type_size(got->type);
-  bool exact = !strstr(pliant_type_name(got->type), "float");
+  bool exact = !is_float(got->type);
   for (int64_t k = 0; k < count; k++) {
     double x = pliant_element_get(got->type, got->data, k),
            y = pliant_element_get(got->type, wanted->data, k);
@@ -94,8 +94,7 @@ static void print_output(const pliant_tensor *t) {
     if (t->type == PLIANT_INT64)
       printf("%" PRId64, ((const int64_t *)t->data)[k]);
     else
-      printf(strstr(pliant_type_name(t->type), "float") ? "%g" : "%.0f",
-             pliant_element_get(t->type, t->data, k));
+      printf(is_float(t->type) ? "%g" : "%.0f", pliant_element_get(t->type, t->data, k));
   }
   printf("%s]\n", element_count(t) > SHOWN ? ", ..." : "");
 }

@@ -97,6 +97,8 @@ pliant_context *create_context(pliant_engine *engine) {
   return hold(context);
 }
 
+bool is_float(pliant_type type) { return strstr(pliant_type_name(type), "float"); }
+
 int64_t element_count(const pliant_tensor *t) {
   int64_t count = 1;
   for (int k = 0; k < t->rank; k++)

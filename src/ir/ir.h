@@ -27,8 +27,7 @@ typedef enum {
   IR_CONTRACT,  // exprs: loads A and B, whose product is summed. Only B uses the last axis. Matrix
                 // products and convolutions are this. A is 0 outside its tensor on `padded` axes
   IR_ATTENTION, // exprs: the score in terms of SYM_RESULT = Q.K, then loads Q, K and V. The shape
-                // is
-                // (..., query, value channel), and the reduced axes are (key, channel)
+                // is (..., query, value channel), and the reduced axes are (key, channel)
   IR_READ,      // reads operands[0] back into its `variables`; it has no value of its own
   IR_IF,        // runs regions[0] if `condition` holds, else regions[1]
   IR_LOOP,      // runs regions[0] up to `trips` times, while `condition` and then its own hold

@@ -49,15 +49,17 @@ typedef struct {
 // Axes that have extent 1 are dropped, and neighbours are merged where the addresses allow it.
 // What is left is, with the axes in memory order and at least two of them in `shape`:
 //
+// clang-format off
 //   kind       shape                    reduced          SYM_RESULT in the stores
 //   MAP        any                      -                -
-//   SCATTER    the updates              -                -  (one store; a negative address drops
-//   it) REDUCE     any                      one or more      `value` combined by `op` SCAN rows...,
-//   along           -                the running combination of `value` NORMALIZE  rows..., along
-//   -                the normalised `value` CONTRACT   batch..., rows..., col   taps..., inner the
-//   sum of A * B; A is contiguous in inner ATTENTION  batch..., query, col     key, inner
-//   softmax(`value`) * V, where A is Q, B is K,
+//   SCATTER    the updates              -                -  (one store; a negative address drops it)
+//   REDUCE     any                      one or more      `value` combined by `op`
+//   SCAN       rows..., along           -                the running combination of `value`
+//   NORMALIZE  rows..., along           -                the normalised `value`
+//   CONTRACT   batch..., rows..., col   taps..., inner   the sum of A * B; A is contiguous in inner
+//   ATTENTION  batch..., query, col     key, inner       softmax(`value`) * V, where A is Q, B is K,
 //                                                        and `value` has Q.K as its own SYM_RESULT
+// clang-format on
 typedef struct loop_kernel {
   ir_kind kind;
   const ir_node *node; // has its op, norm, epsilon and origin

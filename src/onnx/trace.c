@@ -24,10 +24,15 @@ static bool trace(const onnx_graph *graph, const char *name, map *needed, bool a
   return any;
 }
 
-bool *onnx_inputs_behind(arena *a, const onnx_model *model, const char *name) {
+static map names_behind(arena *a, const onnx_model *model, const char *name) {
   map needed = {.arena = a};
   mark(&needed, name);
   trace(&model->graph, name, &needed, false);
+  return needed;
+}
+
+bool *onnx_inputs_behind(arena *a, const onnx_model *model, const char *name) {
+  map needed = names_behind(a, model, name);
   bool *behind = NEW(a, bool, model->graph.inputs.count);
   for (int k = 0; k < model->graph.inputs.count; k++)
     behind[k] = map_get_string(&needed, model->graph.inputs.items[k].name);
@@ -36,9 +41,7 @@ bool *onnx_inputs_behind(arena *a, const onnx_model *model, const char *name) {
 
 const onnx_node *onnx_node_behind(arena *a, const onnx_model *model, const char *name,
                                   const char *op) {
-  map needed = {.arena = a};
-  mark(&needed, name);
-  trace(&model->graph, name, &needed, false);
+  map needed = names_behind(a, model, name);
   const onnx_node *found = NULL;
   EACH(node, model->graph.nodes)
     if (!strncmp(node->op, op, strlen(op)) && node->outputs.count &&

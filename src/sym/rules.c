@@ -8,8 +8,6 @@ rule_set rules_new(sym_pool *pool, const witness *w, rule_set *outer) {
   return (rule_set){pool, .known.arena = pool->arena, .witness = w, .outer = outer};
 }
 
-static sym_variable *variable_of(sym e) { return &e->pool->variables.items[e->value.i]; }
-
 static sym resolve_rule(sym_rewriter *rewriter, sym e) {
   if (!(e->flags & SYM_HAS_VAR)) return e;
   if (e->kind != SYM_VAR || !variable_of(e)->equals) return NULL;

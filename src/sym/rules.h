@@ -41,6 +41,8 @@ typedef struct rule_set {
   int facts; // how many times a variable has been narrowed or fixed
 } rule_set;
 
+static inline sym_variable *variable_of(sym e) { return &e->pool->variables.items[e->value.i]; }
+
 rule_set rules_new(sym_pool *pool, const witness *w, rule_set *outer);
 
 // Fails at once if the rule can never hold. Later expressions are simplified by it.

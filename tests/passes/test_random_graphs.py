@@ -77,12 +77,12 @@ class Graph:
         order = self.rng.permutation(self.values[x][0].ndim).tolist()
         self.node(f"Transpose<perm={order}>({x})", lambda a: a.transpose(order), x)
 
+    def shape_with(self, x, start, end, middle):
+        before, after = self.line(f"Shape<end={start}>({x})"), self.line(f"Shape<start={end}>({x})")
+        return self.line(f"Concat<axis=0>({before}, {self.constant(middle)}, {after})")
+
     def merge(self, x, axis):
-        before, after = (
-            self.line(f"Shape<end={axis}>({x})"),
-            self.line(f"Shape<start={axis + 2}>({x})"),
-        )
-        target = self.line(f"Concat<axis=0>({before}, {self.constant([-1])}, {after})")
+        target = self.shape_with(x, axis, axis + 2, [-1])
         self.node(
             f"Reshape({x}, {target})",
             lambda a: a.reshape(*a.shape[:axis], -1, *a.shape[axis + 2 :]),
@@ -94,11 +94,7 @@ class Graph:
             [n for n in (1, 2, 3, 4, 8) if all(a.shape[axis] % n == 0 for a in self.values[x])]
         )
         middle = self.pick([[parts, -1], [-1, parts]])
-        before, after = (
-            self.line(f"Shape<end={axis}>({x})"),
-            self.line(f"Shape<start={axis + 1}>({x})"),
-        )
-        target = self.line(f"Concat<axis=0>({before}, {self.constant(middle)}, {after})")
+        target = self.shape_with(x, axis, axis + 1, middle)
         self.node(
             f"Reshape({x}, {target})",
             lambda a: a.reshape(*a.shape[:axis], *middle, *a.shape[axis + 1 :]),
