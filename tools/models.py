@@ -1,4 +1,4 @@
-"""The real models that the benchmark and `make test-models` use, and inputs for them.
+"""The models that the benchmarks and `make test-models` use, and inputs for them.
 
 Each is downloaded or exported once, into build/models or the folder that PLIANT_MODELS names.
 """
@@ -101,7 +101,7 @@ def _minilm_torch() -> Any:
     ).eval()
 
 
-def _resnet_inputs(rng: np.random.Generator, size: Size) -> Inputs:
+def _image_inputs(rng: np.random.Generator, size: Size) -> Inputs:
     return {"pixel_values": rng.standard_normal((*size, 3, 224, 224), np.float32)}
 
 
@@ -111,18 +111,28 @@ def _resnet_torch() -> Any:
     return ResNetForImageClassification.from_pretrained(_checkpoint("microsoft/resnet-50")).eval()
 
 
-def _export_resnet(path: Path) -> None:
+def _export(
+    module: Any, example: Inputs, output: str, axes: tuple[str, ...], path: Path
+) -> None:
+    """Uses the legacy exporter. `axes` names the leading axes, which vary in every tensor."""
     import torch
 
-    torch.onnx.export(
-        _resnet_torch(),
-        (torch.zeros(2, 3, 224, 224),),
-        str(path),
-        input_names=["pixel_values"],
-        output_names=["logits"],
-        dynamic_axes={"pixel_values": {0: "batch"}, "logits": {0: "batch"}},
-        opset_version=17,
-        dynamo=False,
+    with torch.no_grad():
+        torch.onnx.export(
+            module,
+            tuple(map(torch.from_numpy, example.values())),
+            str(path),
+            input_names=list(example),
+            output_names=[output],
+            dynamic_axes={name: dict(enumerate(axes)) for name in (*example, output)},
+            opset_version=17,
+            dynamo=False,
+        )
+
+
+def _export_classifier(load: Callable[[], Any]) -> Callable[[Path], None]:
+    return lambda path: _export(
+        load(), _image_inputs(np.random.default_rng(0), (2,)), "logits", ("batch",), path
     )
 
 
@@ -165,7 +175,88 @@ MODELS = {
             (32, 512),
             _minilm_torch,
         ),
-        Model("resnet50", _export_resnet, _resnet_inputs, (1,), (32,), _resnet_torch),
+        Model(
+            "resnet50", _export_classifier(_resnet_torch), _image_inputs, (1,), (32,), _resnet_torch
+        ),
+    )
+}
+
+
+def _seeded(construct: Callable[[], Any]) -> Any:
+    """The network as a module that takes its inputs in order and returns its first output."""
+    import torch
+
+    class FirstOutput(torch.nn.Module):  # type: ignore[misc]
+        def __init__(self, network: Any) -> None:
+            super().__init__()
+            self.network = network
+
+        def forward(self, *inputs: Any) -> Any:
+            return self.network(*inputs)[0]
+
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        torch.default_generator.manual_seed(0)
+        network = construct()
+        # Biases start at zero and scales at one, which would test nothing.
+        for parameter in network.parameters():
+            if parameter.ndim == 1:
+                parameter += 0.05 * torch.randn_like(parameter)
+    return FirstOutput(network).eval()
+
+
+def _bert_inputs(rng: np.random.Generator, size: Size) -> Inputs:
+    inputs = _minilm_inputs(rng, size)
+    del inputs["token_type_ids"]
+    return inputs
+
+
+def _random_bert() -> Any:
+    from transformers import BertConfig, BertModel
+
+    config = BertConfig(attn_implementation="sdpa")
+    return _seeded(lambda: BertModel(config, add_pooling_layer=False))
+
+
+def _export_bert(path: Path) -> None:
+    example = _bert_inputs(np.random.default_rng(0), (3, 20))
+    _export(_random_bert(), example, "last_hidden_state", ("batch", "tokens"), path)
+
+
+def _random_vit() -> Any:
+    from transformers import ViTConfig, ViTForImageClassification
+
+    config = ViTConfig(num_labels=1000, attn_implementation="sdpa")
+    return _seeded(lambda: ViTForImageClassification(config))
+
+
+def _random_resnet() -> Any:
+    import torch
+    from transformers import ResNetConfig, ResNetForImageClassification
+
+    def construct() -> Any:
+        network = ResNetForImageClassification(ResNetConfig(num_labels=1000))
+        for name, layer in network.named_modules():
+            if isinstance(layer, torch.nn.BatchNorm2d):
+                layer.momentum = 1
+                # Weak residual branches, as after training. Strong ones amplify rounding errors.
+                if name.endswith("layer.2.normalization"):
+                    layer.weight *= 0.2
+        # One batch sets the norms' statistics, which keeps every activation near 1.
+        network.train()(torch.randn(2, 3, 224, 224))
+        return network
+
+    return _seeded(construct)
+
+
+# Full-sized networks with seeded random weights, which need no download.
+RANDOM_MODELS = {
+    model.name: model
+    for model in (
+        Model("bert", _export_bert, _bert_inputs, (1, 1), (8, 512), _random_bert),
+        Model("vit", _export_classifier(_random_vit), _image_inputs, (1,), (16,), _random_vit),
+        Model(
+            "resnet", _export_classifier(_random_resnet), _image_inputs, (1,), (32,), _random_resnet
+        ),
     )
 }
 
@@ -179,4 +270,4 @@ def snr(expected: NDArray[Any], actual: NDArray[Any]) -> float:
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or MODELS:
-        print(MODELS[name].path())
+        print((MODELS | RANDOM_MODELS)[name].path())
