@@ -180,7 +180,9 @@ typedef struct {
   // Leaves the outputs on the engine's GPU.
   bool outputs_on_gpu;
   // Gives the memory of an output once its shape is known, or NULL to fail the run. It may overlap
-  // an input. If it is called again for an output in one run, the later call stands.
+  // an input. If it is called again for an output in one run, the later call stands. Memory on
+  // the GPU is written after the work that was queued on CUDA's legacy default stream before the
+  // run.
   void *(*allocate)(void *user, int output, size_t size);
   void *user;
   // Times each kernel alone, for pliant_context_profile. The run is slower.
@@ -194,6 +196,9 @@ typedef struct {
 PLIANT_API pliant_status *pliant_run(pliant_context *context, const pliant_tensor *inputs,
                                      int count, const pliant_run_options *options,
                                      const pliant_tensor **outputs);
+
+// For `allocate` to call: the name, type, shape and place of the output that it is asked for.
+PLIANT_API pliant_tensor pliant_context_pending_output(const pliant_context *context, int output);
 
 typedef struct {
   const char *kind; // "conv", "matmul", "attention", "map" and so on

@@ -2,6 +2,7 @@
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
 #include <Python.h>
 #include <numpy/arrayobject.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -96,17 +97,22 @@ static PyObject *save(PyObject *Py_UNUSED(module), PyObject *args) {
   return status ? raise_status(status) : Py_NewRef(Py_None);
 }
 
-// A list of (name, type name, shape), with None for what is not known.
+// A tuple, with None for what is not known.
+static PyObject *to_shape(const pliant_tensor *t) {
+  PyObject *shape = t->rank < 0 ? Py_NewRef(Py_None) : PyTuple_New(t->rank);
+  for (int d = 0; shape && d < t->rank; d++)
+    PyTuple_SetItem(shape, d,
+                    t->shape[d] < 0 ? Py_NewRef(Py_None) : PyLong_FromLongLong(t->shape[d]));
+  return shape;
+}
+
+// A list of (name, type name, shape).
 static PyObject *describe_tensors(const pliant_tensor *tensors, int count) {
   PyObject *list = PyList_New(count);
   for (int k = 0; list && k < count; k++) {
     const pliant_tensor *t = &tensors[k];
-    PyObject *shape = t->rank < 0 ? Py_NewRef(Py_None) : PyTuple_New(t->rank);
-    for (int d = 0; shape && d < t->rank; d++)
-      PyTuple_SetItem(shape, d,
-                      t->shape[d] < 0 ? Py_NewRef(Py_None) : PyLong_FromLongLong(t->shape[d]));
-    PyList_SetItem(list, k,
-                   Py_BuildValue("NsN", to_string(t->name), pliant_type_name(t->type), shape));
+    PyList_SetItem(
+        list, k, Py_BuildValue("NsN", to_string(t->name), pliant_type_name(t->type), to_shape(t)));
   }
   if (PyErr_Occurred()) Py_CLEAR(list);
   return list;
@@ -188,9 +194,14 @@ static bool from_dlpack(const dlpack_tensor *dl, int gpu, pliant_tensor *t) {
   bool contiguous = true;
   for (int d = dl->rank - 1; dl->strides && d >= 0; stride *= dl->shape[d--])
     contiguous &= dl->shape[d] == 1 || dl->strides[d] == stride;
-  if (!contiguous && stride) return refuse(t, "is not contiguous; pass a contiguous copy");
+  if (!contiguous && stride) return refuse(t, "is not contiguous, and must be");
   t->data = dl->data ? dl->data + dl->byte_offset : NULL;
   return set_shape(t, dl->rank, dl->shape);
+}
+
+static bool from_view(PyObject *view, int gpu, pliant_tensor *t) {
+  return PyArray_Check(view) ? from_array((PyArrayObject *)view, t)
+                             : from_dlpack(PyCapsule_GetPointer(view, "dltensor"), gpu, t);
 }
 
 static bool from_shape(PyObject *shape, pliant_tensor *t) {
@@ -209,10 +220,7 @@ static pliant_tensor *read_inputs(PyObject *inputs, const pliant_engine_info *i,
   PyObject *name, *value;
   for (Py_ssize_t at = 0; PyDict_Next(inputs, &at, &name, &value); t++) {
     t->name = PyUnicode_AsUTF8AndSize(name, NULL);
-    if (t->name &&
-        (PyArray_Check(value)   ? from_array((PyArrayObject *)value, t)
-         : PyTuple_Check(value) ? from_shape(value, t)
-                                : from_dlpack(PyCapsule_GetPointer(value, "dltensor"), i->gpu, t)))
+    if (t->name && (PyTuple_Check(value) ? from_shape(value, t) : from_view(value, i->gpu, t)))
       continue;
     free(tensors);
     return NULL;
@@ -258,33 +266,121 @@ static PyObject *to_array(const pliant_tensor *t, void **data) {
   return array;
 }
 
-static PyObject *run(PyObject *Py_UNUSED(module), PyObject *args) {
-  PyObject *capsule, *inputs;
-  int seeded;
-  unsigned long long seed;
-  if (!PyArg_ParseTuple(args, "OO!pK", &capsule, &PyDict_Type, &inputs, &seeded, &seed))
-    return NULL;
-  pliant_context *context = PyCapsule_GetPointer(capsule, "context");
-  pliant_engine *engine;
-  if (!context || !to_engine(PyCapsule_GetContext(capsule), &engine)) return NULL;
-  const pliant_engine_info *i = pliant_engine_get_info(engine);
-  int count = (int)PyDict_Size(inputs);
-  pliant_tensor *tensors = read_inputs(inputs, i, i->output_count);
-  if (!tensors) return NULL;
-  pliant_tensor *held = tensors + count;
-  const pliant_tensor *outputs;
-  pliant_run_options options = {seeded, seed, .allocate = allocate_output, .user = held};
-  PyThreadState *thread = PyEval_SaveThread();
-  pliant_status *status = pliant_run(context, tensors, count, &options, &outputs);
-  PyEval_RestoreThread(thread);
+// One call of `run`.
+typedef struct {
+  pliant_context *context;
+  const pliant_engine_info *info;
+  pliant_tensor *tensors; // the inputs, then room for the outputs
+  int input_count;
+  pliant_run_options options;
+  PyThreadState *thread; // while the GIL is released
+  // For outputs in the caller's memory:
+  PyObject *allocate, *expose;
+  PyObject *results, *views; // lists of what those two returned for each output
+} call;
 
-  PyObject *result = status ? raise_status(status) : PyList_New(i->output_count);
-  for (int k = 0; k < i->output_count; k++) {
+// Returns NULL with an exception set if it fails. An exception from `allocate` stands.
+static const pliant_tensor *run_without_gil(call *c) {
+  const pliant_tensor *outputs;
+  c->thread = PyEval_SaveThread();
+  pliant_status *status = pliant_run(c->context, c->tensors, c->input_count, &c->options, &outputs);
+  PyEval_RestoreThread(c->thread);
+  if (!status) return outputs;
+  if (PyErr_Occurred())
+    pliant_status_free(status);
+  else
+    raise_status(status);
+  return NULL;
+}
+
+static PyObject *run_into_arrays(call *c) {
+  pliant_tensor *held = c->tensors + c->input_count;
+  c->options.allocate = allocate_output;
+  c->options.user = held;
+  const pliant_tensor *outputs = run_without_gil(c);
+  PyObject *result = outputs ? PyList_New(c->info->output_count) : NULL;
+  for (int k = 0; k < c->info->output_count; k++) {
     PyObject *array = result ? to_array(&outputs[k], &held[k].data) : NULL;
     if (!array || PyList_SetItem(result, k, array)) Py_CLEAR(result);
     free(held[k].data);
   }
-  free(tensors);
+  return result;
+}
+
+static bool fits(const pliant_tensor *given, const pliant_tensor *wanted) {
+  if (given->on_gpu != wanted->on_gpu)
+    return refuse(given, wanted->on_gpu ? "is on the host, but must be on the engine's GPU"
+                                        : "is on a GPU, but the engine runs on the CPU");
+  if (given->type != wanted->type) {
+    PyErr_Format(error_class, "%s is %s, but must be %s", given->name,
+                 pliant_type_name(given->type), pliant_type_name(wanted->type));
+    return false;
+  }
+  if (given->rank > PLIANT_MAX_RANK) return refuse(given, "has too many axes");
+  if (given->rank == wanted->rank &&
+      !memcmp(given->shape, wanted->shape, (size_t)given->rank * sizeof *given->shape))
+    return true;
+  PyObject *is = to_shape(given), *must_be = is ? to_shape(wanted) : NULL;
+  if (must_be)
+    PyErr_Format(error_class, "%s has the shape %S, but must have %S", given->name, is, must_be);
+  Py_XDECREF(is);
+  Py_XDECREF(must_be);
+  return false;
+}
+
+// Calls `allocate` for one output, keeps what it returns, and checks that.
+static bool ask_caller(call *c, int output, pliant_tensor *given) {
+  pliant_tensor wanted = pliant_context_pending_output(c->context, output);
+  PyObject *result = PyObject_CallFunction(c->allocate, "NNs", to_string(wanted.name),
+                                           to_shape(&wanted), pliant_type_name(wanted.type));
+  if (!result || PyList_SetItem(c->results, output, result)) return false;
+  PyObject *view = PyObject_CallFunction(c->expose, "NO", to_string(given->name), result);
+  if (!view || PyList_SetItem(c->views, output, view)) return false;
+  return from_view(view, c->info->gpu, given) && fits(given, &wanted);
+}
+
+// Called with no GIL.
+static void *allocate_from_caller(void *user, int output, size_t size) {
+  call *c = user;
+  char name[256];
+  snprintf(name, sizeof name, "allocate's result for %s", c->info->outputs[output].name);
+  pliant_tensor given = {name};
+  PyEval_RestoreThread(c->thread);
+  bool ok = ask_caller(c, output, &given) && (given.data || !size || refuse(&given, "has no data"));
+  c->thread = PyEval_SaveThread();
+  if (!ok) return NULL;
+  return size ? given.data : user; // an empty tensor may have no address, but NULL fails the run
+}
+
+static PyObject *run_into_given(call *c) {
+  c->options.outputs_on_gpu = c->info->gpu >= 0;
+  c->options.allocate = allocate_from_caller;
+  c->options.user = c;
+  c->results = PyList_New(c->info->output_count);
+  c->views = c->results ? PyList_New(c->info->output_count) : NULL;
+  if (!c->views || !run_without_gil(c)) Py_CLEAR(c->results);
+  Py_XDECREF(c->views);
+  return c->results;
+}
+
+static PyObject *run(PyObject *Py_UNUSED(module), PyObject *args) {
+  PyObject *capsule, *inputs;
+  int seeded;
+  unsigned long long seed;
+  call c = {0};
+  if (!PyArg_ParseTuple(args, "OO!pKOO", &capsule, &PyDict_Type, &inputs, &seeded, &seed,
+                        &c.allocate, &c.expose))
+    return NULL;
+  c.context = PyCapsule_GetPointer(capsule, "context");
+  pliant_engine *engine;
+  if (!c.context || !to_engine(PyCapsule_GetContext(capsule), &engine)) return NULL;
+  c.info = pliant_engine_get_info(engine);
+  c.input_count = (int)PyDict_Size(inputs);
+  c.options = (pliant_run_options){seeded, seed};
+  c.tensors = read_inputs(inputs, c.info, c.info->output_count);
+  if (!c.tensors) return NULL;
+  PyObject *result = c.allocate == Py_None ? run_into_arrays(&c) : run_into_given(&c);
+  free(c.tensors);
   return result;
 }
 

@@ -111,9 +111,7 @@ def _resnet_torch() -> Any:
     return ResNetForImageClassification.from_pretrained(_checkpoint("microsoft/resnet-50")).eval()
 
 
-def _export(
-    module: Any, example: Inputs, output: str, axes: tuple[str, ...], path: Path
-) -> None:
+def _export(module: Any, example: Inputs, output: str, axes: tuple[str, ...], path: Path) -> None:
     """Uses the legacy exporter. `axes` names the leading axes, which vary in every tensor."""
     import torch
 

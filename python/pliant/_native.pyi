@@ -1,6 +1,5 @@
+from collections.abc import Callable
 from typing import Any
-
-from numpy.typing import NDArray
 
 version: str
 
@@ -19,5 +18,11 @@ def describe(engine: object, /) -> str: ...
 def new_context(engine: object, /) -> object: ...
 def output_shapes(engine: object, shapes: dict[str, tuple[int, ...]], /) -> _Tensors: ...
 def run(
-    context: object, inputs: dict[str, object], seeded: bool, seed: int, /
-) -> list[NDArray[Any]]: ...
+    context: object,
+    inputs: dict[str, object],
+    seeded: bool,
+    seed: int,
+    allocate: Callable[[str, tuple[int, ...], str], Any] | None,
+    expose: Callable[[str, Any], object],
+    /,
+) -> list[Any]: ...

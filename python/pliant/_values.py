@@ -1,5 +1,6 @@
-"""Turns what callers pass as an input into what the extension takes."""
+"""Turns the tensors that callers pass into what the extension takes."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 from pliant._native import Error
 
 _DLPACK_CUDA = 2
+_DLPACK_HOST = (1, 3)  # pageable and pinned
 _LEGACY_DEFAULT_STREAM = 1
 
 
@@ -20,8 +22,57 @@ def prepare(name: str, value: Any, dtype: str | None) -> object:
     if isinstance(value, (np.ndarray, np.generic)):
         return _contiguous(value)
     if hasattr(value, "__dlpack__"):
-        return _from_dlpack(name, value)
+        return _torch_shortcut(value) or _from_dlpack(name, value)
     return _from_python(name, value, dtype)
+
+
+def expose(name: str, value: Any) -> object:
+    """Give an array or a DLPack capsule over `value`'s own memory, for an output to be written."""
+    if isinstance(value, np.ndarray):
+        if not value.flags.writeable:
+            raise Error(f"{name} is read-only")
+        if not value.flags.c_contiguous:
+            raise Error(f"{name} is not contiguous, and must be")
+        if not value.dtype.isnative:
+            raise Error(f"{name} is not in the machine's byte order")
+        return value
+    if not hasattr(value, "__dlpack__"):
+        raise Error(f"{name} must be an array or a DLPack tensor, and is {type(value).__name__}")
+    return _torch_shortcut(value) or _writable_capsule(name, value)
+
+
+def _torch_shortcut(value: Any) -> object | None:
+    """Give the capsule of a plain CUDA tensor of PyTorch's, if no stream has to wait for another.
+
+    PyTorch's `__dlpack__` makes several Python objects to find that out, which costs many times
+    more. Its default stream is the legacy one, which the library follows.
+    """
+    torch = sys.modules.get("torch")
+    if torch is None or type(value) is not torch.Tensor or not value.is_cuda:
+        return None
+    try:
+        if (
+            not value.requires_grad
+            and value.is_contiguous()
+            and torch._C._cuda_getCurrentRawStream(value.get_device()) == 0
+        ):
+            capsule: object = torch.utils.dlpack.to_dlpack(value)
+            return capsule
+    except (AttributeError, BufferError, RuntimeError):
+        pass  # the long way works without that private function, and explains other failures
+    return None
+
+
+def _writable_capsule(name: str, value: Any) -> object:
+    try:
+        place = value.__dlpack_device__()[0]
+        if place == _DLPACK_CUDA:
+            return value.__dlpack__(stream=_LEGACY_DEFAULT_STREAM)
+        if place in _DLPACK_HOST:
+            return value.__dlpack__()
+    except (BufferError, RuntimeError, ValueError) as error:
+        raise Error(f"{name} cannot be written through DLPack: {error}") from error
+    raise Error(f"{name} is neither on the host nor on a CUDA GPU")
 
 
 def _contiguous(array: Any) -> NDArray[Any]:

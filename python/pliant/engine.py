@@ -2,14 +2,15 @@
 
 import operator
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, overload
 
 from numpy.typing import NDArray
 
 from pliant import _native, _nvrtc, _values
 
 Shape = tuple[int | None, ...]
+Allocate = Callable[[str, tuple[int, ...], str], Any]
 
 
 class TensorInfo(NamedTuple):
@@ -37,13 +38,33 @@ class Engine:
         self.inputs = tuple(TensorInfo(*tensor) for tensor in inputs)
         self.outputs = tuple(TensorInfo(*tensor) for tensor in outputs)
         self._input_types = {tensor.name: tensor.dtype for tensor in self.inputs}
+        self._output_names = [tensor.name for tensor in self.outputs]
         self._idle_contexts: list[object] = []
 
-    def run(self, inputs: Mapping[str, Any], seed: int | None = None) -> dict[str, NDArray[Any]]:
+    @overload
+    def run(
+        self, inputs: Mapping[str, Any], seed: int | None = None, *, allocate: None = None
+    ) -> dict[str, NDArray[Any]]: ...
+
+    @overload
+    def run(
+        self, inputs: Mapping[str, Any], seed: int | None = None, *, allocate: Allocate
+    ) -> dict[str, Any]: ...
+
+    def run(
+        self,
+        inputs: Mapping[str, Any],
+        seed: int | None = None,
+        *,
+        allocate: Allocate | None = None,
+    ) -> dict[str, Any]:
         """Run the model, and return its outputs by name as new NumPy arrays.
 
         An input is a NumPy array, a DLPack tensor on the host or on the engine's GPU, or nested
         lists of numbers. Random operators give the same numbers for one `seed`.
+
+        With `allocate`, the outputs are what `allocate(name, shape, dtype)` returns, filled in
+        place: contiguous arrays or DLPack tensors on the engine's device.
         """
         types = self._input_types
         values = {
@@ -54,9 +75,18 @@ class Engine:
         except IndexError:
             context = _native.new_context(self._handle)
         try:
-            arrays = _native.run(context, values, seed is not None, operator.index(seed or 0))
+            arrays = _native.run(
+                context,
+                values,
+                seed is not None,
+                operator.index(seed or 0),
+                allocate,
+                _values.expose,
+            )
         finally:
             self._idle_contexts.append(context)
+        if allocate is not None:
+            return dict(zip(self._output_names, arrays, strict=True))
         return {
             tensor.name: _values.as_bfloat16(array) if tensor.dtype == "bfloat16" else array
             for tensor, array in zip(self.outputs, arrays, strict=True)

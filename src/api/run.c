@@ -9,6 +9,7 @@ struct pliant_context {
   context *context;
   exec_tensor *tensors; // the inputs, then the outputs
   pliant_tensor *outputs;
+  device_queue *idle_queue; // runs nothing; see wait_for_default_stream
   arena profile_arena;
   LIST(pliant_kernel_profile) profile;
 };
@@ -18,13 +19,16 @@ static exec_tensor *new_tensors(const pliant_engine *engine) {
                 sizeof(exec_tensor));
 }
 
+static pliant_tensor describe_output(const pliant_engine *engine, const exec_tensor *made, int k) {
+  pliant_tensor t = {engine->info.outputs[k].name, (pliant_type)made[k].type, made[k].rank,
+                     .data = made[k].data, .on_gpu = made[k].on_device};
+  memcpy(t.shape, made[k].shape, sizeof made->shape);
+  return t;
+}
+
 static void describe_outputs(const pliant_engine *engine, const exec_tensor *made,
                              pliant_tensor *outputs) {
-  for (int k = 0; k < engine->info.output_count; k++) {
-    outputs[k] = (pliant_tensor){engine->info.outputs[k].name, (pliant_type)made[k].type,
-                                 made[k].rank, .data = made[k].data, .on_gpu = made[k].on_device};
-    memcpy(outputs[k].shape, made[k].shape, sizeof made->shape);
-  }
+  for (int k = 0; k < engine->info.output_count; k++) outputs[k] = describe_output(engine, made, k);
 }
 
 pliant_status *pliant_engine_output_shapes(pliant_engine *engine, const pliant_tensor *inputs,
@@ -60,6 +64,7 @@ pliant_status *pliant_context_create(pliant_engine *engine, pliant_context **res
 void pliant_context_free(pliant_context *c) {
   if (!c) return;
   context_destroy(c->context);
+  if (c->idle_queue) c->engine->executable.device->functions->close(c->idle_queue);
   arena_free(&c->profile_arena);
   free(c->tensors);
   free(c->outputs);
@@ -75,6 +80,37 @@ static void add_to_profile(void *user, const loop_kernel *k, double seconds, dou
 static void collect_profile(void *argument) {
   pliant_context *c = argument;
   context_each_kernel(c->context, add_to_profile, c);
+}
+
+static status *wait_for_default_stream(pliant_context *c) {
+  device *gpu = c->engine->executable.device;
+  if (!c->idle_queue) TRY(gpu->functions->open(gpu, &c->idle_queue));
+  TRY(gpu->functions->enter(c->idle_queue, true));
+  int site;
+  status *failure = gpu->functions->finish(c->idle_queue, &site);
+  gpu->functions->leave(c->idle_queue);
+  return failure;
+}
+
+typedef struct {
+  pliant_context *context;
+  const pliant_run_options *options;
+  status *failure;
+} waiting_allocator;
+
+// A caching allocator hands out memory that work in its stream may still use. A run follows that
+// stream by itself only if an input is on the GPU.
+static void *allocate_and_wait(void *user, int output, size_t size) {
+  waiting_allocator *a = user;
+  void *memory = a->options->allocate(a->options->user, output, size);
+  if (memory) a->failure = wait_for_default_stream(a->context);
+  return a->failure ? NULL : memory;
+}
+
+static bool any_on_gpu(const pliant_tensor *tensors, int count) {
+  for (int k = 0; k < count; k++)
+    if (tensors[k].on_gpu) return true;
+  return false;
 }
 
 pliant_status *pliant_run(pliant_context *c, const pliant_tensor *inputs, int count,
@@ -93,10 +129,21 @@ pliant_status *pliant_run(pliant_context *c, const pliant_tensor *inputs, int co
                     o.seed,     o.outputs_on_gpu,
                     o.profile,  o.allocate,
                     o.user};
-  TRY(context_run(c->context, &call));
+  waiting_allocator allocator = {c, &o};
+  if (o.outputs_on_gpu && o.allocate && !any_on_gpu(inputs, count)) {
+    call.allocate = allocate_and_wait;
+    call.user = &allocator;
+  }
+  status *failure = context_run(c->context, &call);
+  if (allocator.failure) status_free(failure);
+  TRY(allocator.failure ? allocator.failure : failure);
   describe_outputs(engine, call.outputs, c->outputs);
   *outputs = c->outputs;
   return o.profile ? arena_try(collect_profile, c) : NULL;
+}
+
+pliant_tensor pliant_context_pending_output(const pliant_context *c, int output) {
+  return describe_output(c->engine, c->tensors + c->engine->info.input_count, output);
 }
 
 int pliant_context_profile(const pliant_context *c, const pliant_kernel_profile **kernels) {
