@@ -10,7 +10,8 @@ build = $(VENV)/bin/cmake -S . -B build/$(1) -G Ninja --log-level=WARNING -DPLIA
 using = PLIANT_BUILD=$(CURDIR)/build/$(1) PYTHONPATH=$(CURDIR)/build/$(1)/python:$(CURDIR)/tools
 DEVELOP := -DPLIANT_TESTS=ON -DPLIANT_WERROR=ON -DCMAKE_C_FLAGS=-g
 
-.PHONY: all demo develop test models test-models test-sanitizers test-install bench lint format clean
+.PHONY: all demo develop test models test-models test-sanitizers test-install bench bench-gpu \
+	lint format clean
 .PRECIOUS: $(VENV)/%.installed
 
 all: $(VENV)/build.installed
@@ -48,6 +49,9 @@ test-install: develop
 
 bench: all $(VENV)/models.installed
 	$(call using,release) python bench/compare.py $(ARGS)
+
+bench-gpu: all $(VENV)/targets.installed
+	$(call using,release) python bench/frozen.py $(ARGS)
 
 lint: develop $(VENV)/lint.installed
 	$(VENV)/bin/python tools/check_layers.py
