@@ -27,7 +27,7 @@ add_compile_definitions(_GNU_SOURCE)
 find_package(Threads REQUIRED)
 
 # The CUDA kernels are compiled at run time, so their source goes into the library.
-file(GLOB kernel_headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src src/cuda/kernels/*.cuh)
+file(GLOB_RECURSE kernel_headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src src/cuda/kernels/*.cuh)
 list(APPEND kernel_headers base/half.h sym/scalar_ops.h)
 list(TRANSFORM kernel_headers PREPEND ${PROJECT_SOURCE_DIR}/src/ OUTPUT_VARIABLE kernel_paths)
 add_custom_command(

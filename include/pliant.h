@@ -181,11 +181,10 @@ typedef struct {
   bool outputs_on_gpu;
   // Gives the memory of an output once its shape is known, or NULL to fail the run. It may overlap
   // an input. If it is called again for an output in one run, the later call stands. Memory on
-  // the GPU is written after the work that was queued on CUDA's legacy default stream before the
-  // run.
+  // the GPU is written after the work that is queued on CUDA's legacy default stream by then.
   void *(*allocate)(void *user, int output, size_t size);
   void *user;
-  // Times each kernel alone, for pliant_context_profile. The run is slower.
+  // Runs the kernels one at a time, and times each for pliant_context_profile.
   bool profile;
 } pliant_run_options;
 
@@ -204,6 +203,10 @@ typedef struct {
   const char *kind; // "conv", "matmul", "attention", "map" and so on
   const char *node; // the ONNX node at its heart
   double seconds, flops;
+  double bytes;                  // of the tensors that it reads and writes, each counted once
+  double most_flops, most_bytes; // that the device can do in a second, or 0 if not known
+  const char *const *sources;    // the ONNX nodes whose arithmetic it does
+  int source_count;
 } pliant_kernel_profile;
 
 // The kernels of the last run, if that was profiled. They last until the context's next run.

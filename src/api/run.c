@@ -9,7 +9,6 @@ struct pliant_context {
   context *context;
   exec_tensor *tensors; // the inputs, then the outputs
   pliant_tensor *outputs;
-  device_queue *idle_queue; // runs nothing; see wait_for_default_stream
   arena profile_arena;
   LIST(pliant_kernel_profile) profile;
 };
@@ -64,53 +63,24 @@ pliant_status *pliant_context_create(pliant_engine *engine, pliant_context **res
 void pliant_context_free(pliant_context *c) {
   if (!c) return;
   context_destroy(c->context);
-  if (c->idle_queue) c->engine->executable.device->functions->close(c->idle_queue);
   arena_free(&c->profile_arena);
   free(c->tensors);
   free(c->outputs);
   free(c);
 }
 
-static void add_to_profile(void *user, const loop_kernel *k, double seconds, double flops) {
+static void add_to_profile(void *user, const loop_kernel *k, double seconds, double flops, double moved) {
   pliant_context *c = user;
+  const device_ceilings *most = &c->engine->device->ceilings;
   PUSH(&c->profile_arena, c->profile,
-       (pliant_kernel_profile){loop_kernel_name(k), k->node->origin, seconds, flops});
+       (pliant_kernel_profile){loop_kernel_name(k), k->node->origin, seconds, flops, moved,
+                               k->node->narrow ? most->narrow_flops : most->exact_flops, most->bytes,
+                               k->origins.items, k->origins.count});
 }
 
 static void collect_profile(void *argument) {
   pliant_context *c = argument;
   context_each_kernel(c->context, add_to_profile, c);
-}
-
-static status *wait_for_default_stream(pliant_context *c) {
-  device *gpu = c->engine->executable.device;
-  if (!c->idle_queue) TRY(gpu->functions->open(gpu, &c->idle_queue));
-  TRY(gpu->functions->enter(c->idle_queue, true));
-  int site;
-  status *failure = gpu->functions->finish(c->idle_queue, &site);
-  gpu->functions->leave(c->idle_queue);
-  return failure;
-}
-
-typedef struct {
-  pliant_context *context;
-  const pliant_run_options *options;
-  status *failure;
-} waiting_allocator;
-
-// A caching allocator hands out memory that work in its stream may still use. A run follows that
-// stream by itself only if an input is on the GPU.
-static void *allocate_and_wait(void *user, int output, size_t size) {
-  waiting_allocator *a = user;
-  void *memory = a->options->allocate(a->options->user, output, size);
-  if (memory) a->failure = wait_for_default_stream(a->context);
-  return a->failure ? NULL : memory;
-}
-
-static bool any_on_gpu(const pliant_tensor *tensors, int count) {
-  for (int k = 0; k < count; k++)
-    if (tensors[k].on_gpu) return true;
-  return false;
 }
 
 pliant_status *pliant_run(pliant_context *c, const pliant_tensor *inputs, int count,
@@ -129,14 +99,7 @@ pliant_status *pliant_run(pliant_context *c, const pliant_tensor *inputs, int co
                     o.seed,     o.outputs_on_gpu,
                     o.profile,  o.allocate,
                     o.user};
-  waiting_allocator allocator = {c, &o};
-  if (o.outputs_on_gpu && o.allocate && !any_on_gpu(inputs, count)) {
-    call.allocate = allocate_and_wait;
-    call.user = &allocator;
-  }
-  status *failure = context_run(c->context, &call);
-  if (allocator.failure) status_free(failure);
-  TRY(allocator.failure ? allocator.failure : failure);
+  TRY(context_run(c->context, &call));
   describe_outputs(engine, call.outputs, c->outputs);
   *outputs = c->outputs;
   return o.profile ? arena_try(collect_profile, c) : NULL;

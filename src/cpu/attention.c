@@ -75,8 +75,11 @@ static void attend(void *argument, int64_t task, int thread) {
     multiply(job->by_keys, queries + at * query_stride, query_stride, rows, job->inner, keys,
              scores, job->key_pitch);
     tile_run(&w->value, position, rows, job->keys, scores, job->key_pitch);
-    for (int64_t r = 0; r < rows; r++)
-      launch->kernel->set->normalize(NORM_SOFTMAX, 0, scores + r * job->key_pitch, job->keys);
+    for (float *row = scores; row < scores + rows * job->key_pitch; row += job->key_pitch) {
+      launch->kernel->set->normalize(NORM_SOFTMAX, 0, row, job->keys);
+      // One weight is NaN only if all are.
+      if (launch->kernel->source->node->clears_nan && row[0] != row[0]) memset(row, 0, (size_t)job->keys * sizeof *row);
+    }
     multiply(job->by_values, scores, job->key_pitch, rows, job->keys, values, sums,
              job->column_pitch);
     tile_run(&w->stores, position, rows, job->columns, sums, job->column_pitch);

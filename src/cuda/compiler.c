@@ -56,6 +56,7 @@ status *compiler_load(compiler *c, int driver_version, int capability) {
       c->architecture = find_functions(c, library) ? best_architecture(c, capability) : 0;
       dlclose(library);
       if (!c->architecture) continue;
+      c->has_warpgroups = major >= 12;
       c->identity = identify(c);
       return NULL;
     }
@@ -78,7 +79,7 @@ static status *compile_error(const compiler *c, void *program) {
 
 static status *compile(const compiler *c, void *program, const char *source, void **binary) {
   char architecture[32];
-  snprintf(architecture, sizeof architecture, "--gpu-architecture=sm_%d", c->architecture);
+  snprintf(architecture, sizeof architecture, "--gpu-architecture=sm_%d%s", c->architecture, c->architecture == 90 && c->has_warpgroups ? "a" : "");
   const char *options[COUNT_OF(OPTIONS) + 1] = {architecture};
   memcpy(options + 1, OPTIONS, sizeof OPTIONS);
   size_t size;

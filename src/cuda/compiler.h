@@ -17,6 +17,7 @@ typedef struct {
   int (*GetNumSupportedArchs)(int *);
   int (*GetSupportedArchs)(int *);
   int architecture;  // such as 90
+  bool has_warpgroups;
   uint64_t identity; // of all that decides the output, but for the source
 } compiler;
 

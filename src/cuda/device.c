@@ -27,8 +27,9 @@ static void close_queue(device_queue *queue) {
   const driver *cu = &q->gpu->cu;
   status *lost = gpu_enter(q->gpu);
   if (q->stream) cu->StreamDestroy(q->stream);
-  for (int k = 0; k < 2; k++)
-    if (q->events[k]) cu->EventDestroy(q->events[k]);
+  if (q->event) cu->EventDestroy(q->event);
+  for (int k = 0; k < MOST_LANES; k++)
+    if (q->workspaces[k]) cu->MemFree(q->workspaces[k]);
   if (q->failed_site) cu->MemFreeHost(q->failed_site);
   if (!lost) gpu_leave(q->gpu);
   status_free(lost);
@@ -38,7 +39,7 @@ static void close_queue(device_queue *queue) {
 static status *fill_queue(gpu_queue *q) {
   const driver *cu = &q->gpu->cu;
   TRY(CU(cu, StreamCreate, &q->stream, CU_NON_BLOCKING));
-  for (int k = 0; k < 2; k++) TRY(CU(cu, EventCreate, &q->events[k], 0));
+  TRY(CU(cu, EventCreate, &q->event, CU_NO_TIMING));
   TRY(CU(cu, MemHostAlloc, (void **)&q->failed_site, sizeof(int), CU_HOST_MAPPED));
   *q->failed_site = 0;
   return NULL;
@@ -58,19 +59,14 @@ static status *open_queue(device *base, device_queue **queue) {
   return failure;
 }
 
-static status *follow_default_stream(const gpu_queue *q) {
-  TRY(CU(&q->gpu->cu, EventRecord, q->events[0], NULL));
-  return CU(&q->gpu->cu, StreamWaitEvent, q->stream, q->events[0], 0);
-}
-
-static status *enter(device_queue *queue, bool after_others) {
+static status *follow_default_stream(device_queue *queue) {
   const gpu_queue *q = queue;
-  TRY(gpu_enter(q->gpu));
-  status *failure = after_others ? follow_default_stream(q) : NULL;
-  if (failure) gpu_leave(q->gpu);
-  return failure;
+  if (!q->gpu->cu.StreamQuery(NULL)) return NULL;
+  TRY(CU(&q->gpu->cu, EventRecord, q->event, NULL));
+  return CU(&q->gpu->cu, StreamWaitEvent, q->stream, q->event, 0);
 }
 
+static status *enter(device_queue *queue) { return gpu_enter(((gpu_queue *)queue)->gpu); }
 static void leave(device_queue *queue) { gpu_leave(((gpu_queue *)queue)->gpu); }
 
 static status *allocate(device_queue *queue, size_t size, void **memory) {
@@ -111,6 +107,7 @@ static const device_functions functions = {
     .close = close_queue,
     .enter = enter,
     .leave = leave,
+    .follow_others = follow_default_stream,
     .allocate = allocate,
     .free = free_memory,
     .copy = copy,
@@ -119,14 +116,31 @@ static const device_functions functions = {
     .finish = finish,
 };
 
-// PLIANT_CUDA makes kernels use only the instructions of an older GPU.
-static status *choose_level(int architecture, int *level) {
+// PLIANT_CUDA makes kernels use only the instructions of an older GPU. So does NVRTC 11 on Hopper.
+static status *choose_level(const compiler *c, int *level) {
   const char *cap = getenv("PLIANT_CUDA");
+  int architecture = c->architecture == 90 && !c->has_warpgroups ? 89 : c->architecture;
   *level = architecture;
   if (!cap || !*cap) return NULL;
   if (strcmp(cap, "mma") != 0 && strcmp(cap, "plain") != 0)
     return status_new(STATUS_ARGUMENT, "PLIANT_CUDA is %s, but must be mma or plain", cap);
   *level = (int)min64(architecture, *cap == 'm' ? 80 : OLDEST_CAPABILITY);
+  return NULL;
+}
+
+// By the clocks, which is a little more than the card can keep up.
+static status *find_ceilings(gpu *g, int capability) {
+  int kilohertz, memory_kilohertz, memory_bits;
+  TRY(CU(&g->cu, DeviceGetAttribute, &kilohertz, CU_KILOHERTZ, g->handle));
+  TRY(CU(&g->cu, DeviceGetAttribute, &memory_kilohertz, CU_MEMORY_KILOHERTZ, g->handle));
+  TRY(CU(&g->cu, DeviceGetAttribute, &memory_bits, CU_MEMORY_BITS, g->handle));
+  double cycles = 1e3 * kilohertz * g->target.multiprocessors, plain = capability > 80 ? 256 : 128;
+  double tensor = capability / 10 == 10 ? 8192 : capability == 90 ? 4096 : capability == 80 || capability == 87 ? 2048 : 1024;
+  bool is_plain = capability < 80 || g->target.precision == PRECISION_FP32;
+  g->base.ceilings = (device_ceilings){
+      .narrow_flops = cycles * (is_plain ? plain : g->target.precision == PRECISION_TF32 ? tensor / 2 : tensor),
+      .exact_flops = cycles * (is_plain ? plain : tensor / 6),
+      .bytes = 2e3 * memory_kilohertz * memory_bits / 8};
   return NULL;
 }
 
@@ -150,7 +164,8 @@ static status *start(gpu *g, int ordinal) {
                       "%s has compute capability %d.%d, and pliant needs 7.0 or later", name, major,
                       minor);
   TRY(compiler_load(&g->compiler, cu->version, 10 * major + minor));
-  TRY(choose_level(g->compiler.architecture, &g->target.level));
+  TRY(choose_level(&g->compiler, &g->target.level));
+  TRY(find_ceilings(g, 10 * major + minor));
   snprintf(g->base.name, sizeof g->base.name, "cuda:%d (%s)", ordinal, name);
   g->base.largest_head = g->target.shared_bytes >= 96 << 10 ? 128 : 64;
   return CU(cu, DevicePrimaryCtxRetain, &g->context, g->handle);
@@ -161,8 +176,8 @@ status *cuda_open(int ordinal, precision p, device **result) {
   if (!g) return status_out_of_memory();
   dtype narrow = p == PRECISION_FP16 ? DTYPE_F16 : p == PRECISION_BF16 ? DTYPE_BF16 : DTYPE_F32;
   g->base = (device){&functions, .ordinal = ordinal,
-                     .lowering = {.narrow_type = narrow, .operand_bytes = OPERAND_BYTES},
-                     .head_multiple = 8};
+                     .lowering = {.narrow_type = narrow, .operand_bytes = OPERAND_BYTES, .products_transpose = true},
+                     .head_multiple = 8, .lanes = getenv("PLIANT_LANES") ? atoi(getenv("PLIANT_LANES")) : MOST_LANES}; // TUNE
   g->target.precision = p;
   status *failure = start(g, ordinal);
   if (failure) destroy(&g->base);

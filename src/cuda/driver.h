@@ -22,12 +22,17 @@ typedef struct {
 
 enum {
   CU_OUT_OF_MEMORY = 2,
+  CU_KILOHERTZ = 13,
   CU_MULTIPROCESSORS = 16,
+  CU_MEMORY_KILOHERTZ = 36,
+  CU_MEMORY_BITS = 37,
   CU_CAPABILITY_MAJOR = 75,
   CU_CAPABILITY_MINOR = 76,
   CU_MOST_SHARED_BYTES = 97,
   CU_DYNAMIC_SHARED_BYTES = 8,
+  CU_SHARED_PERCENT = 9,
   CU_NON_BLOCKING = 1,
+  CU_NO_TIMING = 2,
   CU_HOST_MAPPED = 2,
   CU_PROGRAMMATIC = 1, // as a port and as a type of edge
 };
@@ -51,6 +56,8 @@ enum {
   X(MemcpyHtoDAsync, "_v2", (void *, const void *, size_t, cu_handle))                           \
   X(MemcpyDtoHAsync, "_v2", (void *, const void *, size_t, cu_handle))                           \
   X(MemcpyDtoDAsync, "_v2", (void *, const void *, size_t, cu_handle))                           \
+  X(MemsetD8Async, "", (void *, unsigned char, size_t, cu_handle)) \
+  X(StreamQuery, "", (cu_handle)) \
   X(StreamCreate, "", (cu_handle *, unsigned))                                                   \
   X(StreamDestroy, "_v2", (cu_handle))                                                           \
   X(StreamSynchronize, "", (cu_handle))                                                          \
@@ -58,15 +65,11 @@ enum {
   X(EventCreate, "", (cu_handle *, unsigned))                                                    \
   X(EventDestroy, "_v2", (cu_handle))                                                            \
   X(EventRecord, "", (cu_handle, cu_handle))                                                     \
-  X(EventElapsedTime, "", (float *, cu_handle, cu_handle))                                       \
   X(ModuleLoadData, "", (cu_handle *, const void *))                                             \
   X(ModuleUnload, "", (cu_handle))                                                               \
   X(ModuleGetFunction, "", (cu_handle *, cu_handle, const char *))                               \
   X(FuncSetAttribute, "", (cu_handle, int, int))                                                 \
   X(OccupancyMaxActiveBlocksPerMultiprocessor, "", (int *, cu_handle, int, size_t))              \
-  X(LaunchKernel, "",                                                                            \
-    (cu_handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, cu_handle, \
-     void **, void **))                                                                          \
   X(GraphCreate, "", (cu_handle *, unsigned))                                                    \
   X(GraphDestroy, "", (cu_handle))                                                               \
   X(GraphAddKernelNode, "",                                                                      \

@@ -17,8 +17,9 @@ typedef struct {
 
 typedef struct {
   gpu *gpu;
-  cu_handle stream, events[2];
-  int *failed_site; // pinned host memory that kernels write to
+  cu_handle stream, event;
+  int *failed_site;             // pinned host memory that kernels write to
+  void *workspaces[MOST_LANES]; // made when first needed
 } gpu_queue;
 
 // A kernel's arguments must fit in 4 KiB.
@@ -26,20 +27,24 @@ enum { MOST_ENTRIES = 1000 };
 
 // One distinct kernel, which many layers may launch.
 typedef struct {
-  generated_kernel generated;
+  LIST(generated_kernel *) users;
+  const char *source;
   void *binary;
   status *failure;
   cu_handle module, function;
-  unsigned blocks;
+  int blocks; // that the GPU holds at once
 } gpu_function;
 
 typedef struct {
+  generated_kernel generated;
   const gpu_function *function;
+  int fits_slot;     // of a size that is 0 if the kernel can't take the call
   LIST(int) entries; // positions in the segment's table
 } gpu_launch;
 
 typedef struct {
   entry_list table;
+  LIST(const product_tiling *) tilings;
   gpu_launch *launches;
 } gpu_segment;
 
@@ -52,9 +57,25 @@ status *gpu_allocate(const gpu *g, size_t size, void **memory);
 void gpu_build(device *base, plan *p, device_code **code);
 void gpu_release(device *base, device_code *code);
 
+// constants.c
+// Starts zeroed but for `threads`.
+typedef struct {
+  pool *threads;
+  char *memory;
+  arena staging;
+} gpu_constants;
+
+// Under arena_try, uploads the constants of a plan whose kernels have been generated. Sets their
+// addresses, and replaces each ENTRY_WEIGHTS. The caller frees `memory` and `staging`.
+void gpu_upload_constants(const gpu *g, plan *p, gpu_constants *constants);
+
 // launch.c
 status *gpu_launch_segment(device_queue *queue, const plan_segment *segment,
                            const device_call *call);
 void gpu_forget(device_queue *queue, void *state);
+
+// graph.c
+// With `times`, the kernels run one after another, and each notes there when it starts and ends.
+status *gpu_make_graph(const gpu *g, const plan_segment *s, const void *table, uint64_t *times, cu_handle *graph);
 
 #endif

@@ -1,35 +1,33 @@
-// Launches a segment as one CUDA graph, which is made once. Its kernels have fixed grids and read
-// every size and address from a table in device memory, so a new shape is only a new table.
+// Launches a segment as one CUDA graph, which is made once. Its kernels read every size and address
+// from a table in device memory, so a new shape is only a new table.
+#include <stdio.h> // TUNE
 #include <stdlib.h>
 
 #include "cuda/gpu.h"
 
 typedef struct {
-  cu_handle graph;
+  cu_handle graph, timed_graph;
   void *table;
+  uint64_t *times; // in pinned host memory
+  void *device_times;
   bool uploaded;
   int64_t values[]; // what the device's table holds
 } segment_state;
 
-// The layout of `arguments` in kernels/common.cuh.
-typedef struct {
-  const void *table;
-  int entries[MOST_ENTRIES + 1];
-} kernel_arguments;
-
-// With l = ceil(log2(d)), n / d is the high half of 2n times this, shifted right by l.
-static int64_t magic_for(int64_t divisor) {
-  if (divisor <= 0) return 0;
-  int bits = divisor == 1 ? 0 : 64 - __builtin_clzll((uint64_t)divisor - 1);
-  return (int64_t)(uint64_t)(((__uint128_t)1 << (63 + bits)) / (uint64_t)divisor + 1);
+static int64_t choose_tiles(const gpu_target *target, const product_tiling *t, const scalar *sizes) {
+  int64_t values[PRODUCT_SIZES];
+  for (int k = 0; k < PRODUCT_SIZES; k++) values[k] = sizes[t->slots[k]].i;
+  return tiling_choose(t, target, values);
 }
 
-static int64_t value_of(const gpu_queue *q, table_entry entry, const device_call *call) {
+static int64_t value_of(const gpu_queue *q, const gpu_segment *segment, table_entry entry, const device_call *call) {
   switch (entry.kind) {
   case ENTRY_SIZE: return call->sizes[entry.number].i;
   case ENTRY_MAGIC: return magic_for(call->sizes[entry.number].i);
   case ENTRY_BUFFER: return (int64_t)(uintptr_t)call->addresses[entry.number];
   case ENTRY_FLAG: return (int64_t)(uintptr_t)q->failed_site;
+  case ENTRY_TILING: return choose_tiles(&q->gpu->target, segment->tilings.items[entry.number], call->sizes);
+  case ENTRY_WORKSPACE: return (int64_t)(uintptr_t)q->workspaces[entry.number];
   default: return entry.number;
   }
 }
@@ -38,7 +36,7 @@ static int64_t value_of(const gpu_queue *q, table_entry entry, const device_call
 static status *upload_table(const gpu_queue *q, const gpu_segment *segment, segment_state *state,
                             const device_call *call) {
   for (int k = 0; k < segment->table.count; k++) {
-    int64_t value = value_of(q, segment->table.items[k], call);
+    int64_t value = value_of(q, segment, segment->table.items[k], call);
     state->uploaded &= value == state->values[k];
     state->values[k] = value;
   }
@@ -49,75 +47,70 @@ static status *upload_table(const gpu_queue *q, const gpu_segment *segment, segm
   return NULL;
 }
 
-static cu_kernel_node describe(const gpu_launch *launch, const segment_state *state,
-                               void **arguments) {
-  kernel_arguments *a = *arguments;
-  a->table = state->table;
-  memcpy(a->entries, launch->entries.items, (size_t)launch->entries.count * sizeof(int));
-  const gpu_function *f = launch->function;
-  return (cu_kernel_node){f->function,
-                          {f->blocks, 1, 1},
-                          {(unsigned)f->generated.threads, 1, 1},
-                          (unsigned)f->generated.shared_bytes,
-                          arguments};
-}
-
-static status *add_kernels(const gpu *g, cu_handle graph, const plan_segment *s,
-                           const segment_state *state) {
-  // With dependent launch, a kernel starts while the one before it runs, and waits inside.
-  bool early = g->target.level >= 90 && g->cu.GraphAddDependencies;
-  kernel_arguments arguments = {0};
-  cu_handle previous = NULL, node;
-  for (int k = 0; k < s->stage->kernels.count; k++, previous = node) {
-    cu_kernel_node parameters =
-        describe(&((const gpu_segment *)s->code)->launches[k], state, (void *[]){&arguments});
-    size_t waits = previous && !early;
-    TRY(CU(&g->cu, GraphAddKernelNode, &node, graph, waits ? &previous : NULL, waits, &parameters));
-    cu_edge edge = {.from_port = CU_PROGRAMMATIC, .type = CU_PROGRAMMATIC};
-    if (previous && early) TRY(CU(&g->cu, GraphAddDependencies, graph, &previous, &node, &edge, 1));
+// Kernels leave a workspace's counters at 0, as they find them.
+static status *make_workspaces(gpu_queue *q, const gpu_segment *segment) {
+  EACH(entry, segment->table) {
+    if (entry->kind != ENTRY_WORKSPACE || q->workspaces[entry->number]) continue;
+    TRY(gpu_allocate(q->gpu, WORKSPACE_BYTES, &q->workspaces[entry->number]));
+    TRY(CU(&q->gpu->cu, MemsetD8Async, q->workspaces[entry->number], 0, WORKSPACE_BYTES - SPLIT_BYTES, q->stream));
   }
   return NULL;
 }
 
-static status *make_graph(const gpu *g, const plan_segment *s, segment_state *state) {
-  cu_handle graph;
-  TRY(CU(&g->cu, GraphCreate, &graph, 0));
-  status *failure = add_kernels(g, graph, s, state);
-  if (!failure) failure = CU(&g->cu, GraphInstantiate, &state->graph, graph, NULL, NULL, 0);
-  g->cu.GraphDestroy(graph);
-  return failure;
+// A kernel's time runs from the end of the one before it, so the times add up to a serial run's.
+static status *time_each_kernel(const gpu_queue *q, const plan_segment *s, segment_state *state, double *seconds) {
+  const driver *cu = &q->gpu->cu;
+  size_t size = 2 * (size_t)s->stage->kernels.count * sizeof(uint64_t);
+  if (!state->times) TRY(CU(cu, MemHostAlloc, (void **)&state->times, size, 0));
+  if (!state->device_times) TRY(gpu_allocate(q->gpu, size, &state->device_times));
+  if (!state->timed_graph) TRY(gpu_make_graph(q->gpu, s, state->table, state->device_times, &state->timed_graph));
+  TRY(CU(cu, MemsetD8Async, state->device_times, 0, size, q->stream));
+  TRY(CU(cu, GraphLaunch, state->timed_graph, q->stream));
+  TRY(CU(cu, MemcpyDtoHAsync, state->times, state->device_times, size, q->stream));
+  TRY(CU(cu, StreamSynchronize, q->stream));
+  const uint64_t *ends = state->times + 1;
+  for (int64_t k = 0; k < s->stage->kernels.count; k++)
+    seconds[k] += (double)(int64_t)(ends[2 * k] - (k ? ends[2 * k - 2] : state->times[0])) * 1e-9;
+  return NULL;
 }
 
-static status *time_each_kernel(const gpu_queue *q, const plan_segment *s,
-                                const segment_state *state, double *seconds) {
-  const driver *cu = &q->gpu->cu;
-  kernel_arguments arguments = {0};
-  for (int k = 0; k < s->stage->kernels.count; k++) {
-    cu_kernel_node n =
-        describe(&((const gpu_segment *)s->code)->launches[k], state, (void *[]){&arguments});
-    float milliseconds;
-    TRY(CU(cu, EventRecord, q->events[0], q->stream));
-    TRY(CU(cu, LaunchKernel, n.function, n.grid[0], 1, 1, n.block[0], 1, 1, n.shared_bytes,
-           q->stream, n.arguments, NULL));
-    TRY(CU(cu, EventRecord, q->events[1], q->stream));
-    TRY(CU(cu, StreamSynchronize, q->stream));
-    TRY(CU(cu, EventElapsedTime, &milliseconds, q->events[0], q->events[1]));
-    seconds[k] += milliseconds * 1e-3;
-  }
+static status *check_limits(const plan_segment *s, const scalar *sizes) {
+  for (int k = 0; k < s->stage->kernels.count; k++)
+    if (!sizes[((const gpu_segment *)s->code)->launches[k].fits_slot].i)
+      return status_new(STATUS_UNSUPPORTED, "%s is too large for the GPU's kernels at these sizes",
+                        s->stage->kernels.items[k]->node->origin);
   return NULL;
 }
 
 status *gpu_launch_segment(device_queue *queue, const plan_segment *s, const device_call *call) {
-  const gpu_queue *q = queue;
+  gpu_queue *q = queue;
   const gpu_segment *segment = s->code;
   size_t table_size = (size_t)segment->table.count * sizeof(int64_t);
+  TRY(check_limits(s, call->sizes));
   if (!*call->state) *call->state = calloc(1, sizeof(segment_state) + table_size);
   segment_state *state = *call->state;
   if (!state) return status_out_of_memory();
-  if (!state->table) TRY(gpu_allocate(q->gpu, table_size, &state->table));
+  if (!state->table) {
+    TRY(make_workspaces(q, segment));
+    TRY(gpu_allocate(q->gpu, table_size, &state->table));
+  }
   TRY(upload_table(q, segment, state, call));
+  if (call->seconds && getenv("PLIANT_LOG")) { // TUNE
+    FILE *f = fopen(getenv("PLIANT_LOG"), "a"); // TUNE
+    for (int k = 0; k < s->stage->kernels.count; k++) { // TUNE
+      const product_tiling *t = segment->launches[k].generated.tiling; // TUNE
+      int64_t w = t ? choose_tiles(&q->gpu->target, t, call->sizes) : 0; // TUNE
+      const int *v = t ? &t->tiles[w & 15].rows : NULL; // TUNE
+      fprintf(f, "b%d", segment->launches[k].function->blocks / 132); // TUNE
+      if (t) fprintf(f, " m%d w%d p%d t%d c%d s%d,%d,%d |", t->math, t->window_axes, t->pitch, t->taps, t->store_cost, t->span[0], t->span[1], t->span[2]); // TUNE
+      for (int d = 0; t && d < PRODUCT_SIZES; d++) fprintf(f, " %ld", call->sizes[t->slots[d]].i); // TUNE
+      if (t) fprintf(f, " | %d %d %d %d %d %d %d | %d %d", v[0], v[1], v[2], v[3], v[4], v[5], v[6], (int)w >> 4, (int)(w >> 32)); // TUNE
+      fprintf(f, "\n"); // TUNE
+    } // TUNE
+    fclose(f); // TUNE
+  } // TUNE
   if (call->seconds) return time_each_kernel(q, s, state, call->seconds);
-  if (!state->graph) TRY(make_graph(q->gpu, s, state));
+  if (!state->graph) TRY(gpu_make_graph(q->gpu, s, state->table, NULL, &state->graph));
   return CU(&q->gpu->cu, GraphLaunch, state->graph, q->stream);
 }
 
@@ -125,6 +118,9 @@ void gpu_forget(device_queue *queue, void *opaque) {
   const driver *cu = &((gpu_queue *)queue)->gpu->cu;
   segment_state *state = opaque;
   if (state->graph) cu->GraphExecDestroy(state->graph);
+  if (state->timed_graph) cu->GraphExecDestroy(state->timed_graph);
   if (state->table) cu->MemFree(state->table);
+  if (state->device_times) cu->MemFree(state->device_times);
+  if (state->times) cu->MemFreeHost(state->times);
   free(state);
 }

@@ -19,7 +19,7 @@ static void run_alone(void *argument) {
   ir_collect_sources(job->node, &module.main->nodes);
   PUSH(a, module.main->nodes, job->node);
   PUSH(a, module.main->outputs, job->node);
-  plan *p = plan_build(&module, loop_lower(&module, &job->cpu->lowering));
+  plan *p = plan_build(&module, loop_lower(&module, &job->cpu->lowering), 1);
   device_code *none;
   job->cpu->functions->build(job->cpu, p, &none);
 

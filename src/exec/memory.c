@@ -14,9 +14,9 @@ void block_free(context *c, block *b) {
   *b = (block){0};
 }
 
-static status *block_allocate(context *c, block *b, int64_t size) {
-  // Room to spare, so that lengths which creep upwards seldom allocate.
-  int64_t roomy = size + min64(size / 2, MOST_SLACK) + PLAN_ALIGNMENT;
+// A block that has grown gets room to spare, so that lengths which creep upwards seldom allocate.
+static status *block_allocate(context *c, block *b, int64_t size, bool has_grown) {
+  int64_t roomy = size + (has_grown ? min64(size / 2, MOST_SLACK) : 0) + PLAN_ALIGNMENT;
   void *memory = NULL;
   status *failure = c->device->allocate(c->queue, (size_t)roomy, &memory);
   if (failure) {
@@ -29,14 +29,15 @@ static status *block_allocate(context *c, block *b, int64_t size) {
 
 status *block_reserve(context *c, block *b, int64_t size) {
   if (b->memory && size <= b->capacity) return NULL;
+  bool has_grown = b->memory;
   block_free(c, b);
-  return block_allocate(c, b, size);
+  return block_allocate(c, b, size, has_grown);
 }
 
 status *block_extend(context *c, block *b, int64_t used, int64_t size) {
   if (!used || size <= b->capacity) return block_reserve(c, b, size);
   block larger;
-  TRY(block_allocate(c, &larger, size));
+  TRY(block_allocate(c, &larger, size, true));
   status *failure = run_copy(c, larger.memory, b->memory, used, COPY_ON_DEVICE);
   block_free(c, b);
   *b = larger;
@@ -78,6 +79,9 @@ static bool is_own_output(const context *c, const exec_tensor *t) {
 status *run_bind_inputs(context *c) {
   frame *f = c->frame;
   const loop_buffers *buffers = &f->plan->main->source->inputs;
+  bool on_device = false;
+  for (int k = 0; k < buffers->count; k++) on_device |= c->call->inputs[k].on_device;
+  if (on_device) TRY(c->device->follow_others(c->queue));
   for (int k = 0; k < buffers->count; k++) {
     const exec_tensor *t = &c->call->inputs[k];
     int id = buffers->items[k]->id;
@@ -101,18 +105,26 @@ static status *check_sizes(const frame *f, const plan_segment *s, const plan_buf
   return NULL;
 }
 
+// With `afresh`, for this call's sizes. Otherwise for the largest so far, if this call has a larger.
+static void update_placement(const frame *f, const plan_segment *s, bool afresh) {
+  segment_state *state = &f->segments[s->id];
+  bool changed = afresh;
+  for (int k = 0; k < s->scratch.count; k++) {
+    int64_t size = run_size(f, s, s->scratch.items[k].bytes_slot);
+    changed |= size > state->placed_sizes[k];
+    state->placed_sizes[k] = afresh ? size : max64(size, state->placed_sizes[k]);
+  }
+  if (changed)
+    state->scratch_size = plan_place_scratch(&s->scratch, state->placed_sizes, state->offsets, state->work);
+}
+
+// Placing takes as long as a small run, so a placement serves every call that fits in it. The
+// memory grows only if a call needs that by itself.
 static status *place_scratch(context *c, block *scratch, const plan_segment *s) {
   frame *f = c->frame;
   segment_state *state = &f->segments[s->id];
-  bool same = true;
-  for (int k = 0; k < s->scratch.count; k++) {
-    int64_t size = run_size(f, s, s->scratch.items[k].bytes_slot);
-    same &= size == state->placed_sizes[k];
-    state->placed_sizes[k] = size;
-  }
-  if (!same)
-    state->scratch_size =
-        plan_place_scratch(&s->scratch, state->sizes, state->offsets, state->work);
+  update_placement(f, s, false);
+  if (state->scratch_size > scratch->capacity) update_placement(f, s, true);
   TRY(block_reserve(c, scratch, state->scratch_size));
   for (int k = 0; k < s->scratch.count; k++)
     f->addresses[s->scratch.items[k].buffer->id] = scratch->memory + state->offsets[k];
@@ -166,6 +178,9 @@ static status *place_outputs(context *c, bool of_model, const plan_segment *s) {
     TRY(block_reserve(c, &f->blocks[id], run_size(f, s, b->bytes_slot)));
     f->addresses[id] = f->blocks[id].memory;
   }
+  // The caller's allocator may hand out memory that queued work still uses.
+  if (of_model && s->outputs.count && c->call->allocate && c->call->outputs_on_device)
+    return c->device->follow_others(c->queue);
   return NULL;
 }
 

@@ -10,8 +10,10 @@ static double total_bytes(const plan_buffers *buffers, const scalar *sizes) {
 static exec_cost cost_of(search *s, const plan *p, const scalar *sizes) {
   const plan_segment *first = p->main->segments.items;
   exec_cost cost = {.complete = p->segments.count == 1};
-  for (int k = 0; k < first->stage->kernels.count; k++)
-    cost.flops += (double)sizes[first->flops_slots[k]].i;
+  scalar *costs = NEW(&s->arena, scalar, first->costs.steps.count);
+  if (size_table_evaluate(&first->costs, s->variables, costs) < first->costs.steps.count) cost.flops = 0x1p63;
+  for (int k = 0; cost.flops < 0x1p63 && k < first->stage->kernels.count; k++)
+    cost.flops += (double)costs[first->cost_slots[k][0]].i;
   EACH(b, p->main->source->buffers) {
     if ((*b)->role != BUFFER_CONSTANT && (*b)->role != BUFFER_INPUT) continue;
     double size = (double)size_evaluate(&s->arena, (*b)->length, s->variables).i *
@@ -19,8 +21,10 @@ static exec_cost cost_of(search *s, const plan *p, const scalar *sizes) {
     *((*b)->role == BUFFER_CONSTANT ? &cost.weight_bytes : &cost.bytes) += size;
   }
   double scratch = total_bytes(&first->scratch, sizes);
+  int64_t *each = NEW(&s->arena, int64_t, first->scratch.count);
+  for (int k = 0; k < first->scratch.count; k++) each[k] = sizes[first->scratch.items[k].bytes_slot].i;
   if (scratch < 0x1p60)
-    scratch = (double)plan_place_scratch(&first->scratch, sizes,
+    scratch = (double)plan_place_scratch(&first->scratch, each,
                                          NEW(&s->arena, int64_t, first->scratch.count),
                                          NEW(&s->arena, int, 2 * first->scratch.count));
   cost.bytes += cost.weight_bytes + scratch + total_bytes(&first->kept, sizes) +

@@ -16,6 +16,15 @@ static status *check_indices(context *c) {
               : NULL;
 }
 
+static void add_costs(const frame *f, const plan_segment *s) {
+  segment_state *state = &f->segments[s->id];
+  size_table_evaluate(&s->costs, f->variables, state->costs);
+  for (int k = 0; k < s->stage->kernels.count; k++) {
+    state->flops[k] += (double)state->costs[s->cost_slots[k][0]].i;
+    state->bytes[k] += (double)state->costs[s->cost_slots[k][1]].i;
+  }
+}
+
 static status *run_segment(context *c, const plan_program *program, const plan_segment *s) {
   frame *f = c->frame;
   segment_state *state = &f->segments[s->id];
@@ -25,8 +34,7 @@ static status *run_segment(context *c, const plan_program *program, const plan_s
   device_call call = {state->sizes, f->variables, f->addresses, &state->device_state,
                       c->call->profile ? state->seconds : NULL};
   if (s->stage->kernels.count) TRY(c->device->launch(c->queue, s, &call));
-  for (int k = 0; c->call->profile && k < s->stage->kernels.count; k++)
-    state->flops[k] += (double)run_size(f, s, s->flops_slots[k]);
+  if (c->call->profile) add_costs(f, s);
   EACH(step, s->controls) {
     TRY(run_control(c, s, step));
     // A bad index must be reported as itself, and not as the odd size that it leads to.
@@ -57,7 +65,7 @@ static void fill_frame(void *argument) {
                                          NEW(a, int64_t, s->scratch.count),
                                          NEW(a, int64_t, s->scratch.count),
                                          .work = NEW(a, int, 2 * s->scratch.count),
-                                         .seconds = NEW(a, double, s->stage->kernels.count),
+                                         .costs = NEW(a, scalar, s->costs.steps.count), .bytes = NEW(a, double, s->stage->kernels.count), .seconds = NEW(a, double, s->stage->kernels.count),
                                          .flops = NEW(a, double, s->stage->kernels.count)};
   }
 }
@@ -80,7 +88,7 @@ static status *enter_frame(context *c, int number) {
   if (!c->call->profile) return NULL;
   EACH(s, f->plan->segments)
     for (int k = 0; k < (*s)->stage->kernels.count; k++)
-      f->segments[(*s)->id].seconds[k] = f->segments[(*s)->id].flops[k] = 0;
+      f->segments[(*s)->id].seconds[k] = f->segments[(*s)->id].flops[k] = f->segments[(*s)->id].bytes[k] = 0;
   return NULL;
 }
 
@@ -102,10 +110,7 @@ static status *attempt_run(search *s, int number) {
 }
 
 status *context_run(context *c, const exec_call *call) {
-  bool waits = false;
-  for (int k = 0; k < c->executable->model->graph.inputs.count; k++)
-    waits |= call->inputs[k].on_device;
-  if (c->device->enter) TRY(c->device->enter(c->queue, waits));
+  if (c->device->enter) TRY(c->device->enter(c->queue));
   c->call = call;
   status *failure = run_find_variant(&(search){c->executable, call, attempt_run, c});
   if (c->device->leave) c->device->leave(c->queue);
@@ -139,7 +144,7 @@ static void free_frame(context *c, frame *f) {
 
 void context_destroy(context *c) {
   if (!c) return;
-  status *failure = c->queue && c->device->enter ? c->device->enter(c->queue, false) : NULL;
+  status *failure = c->queue && c->device->enter ? c->device->enter(c->queue) : NULL;
   for (int k = 0; k < MAX_VARIANTS; k++)
     if (c->frames[k]) free_frame(c, c->frames[k]);
   if (c->queue && c->device->leave && !failure) c->device->leave(c->queue);
@@ -152,12 +157,11 @@ void context_destroy(context *c) {
 }
 
 void context_each_kernel(const context *c,
-                         void (*report)(void *user, const loop_kernel *k, double seconds,
-                                        double flops),
+                         void (*report)(void *user, const loop_kernel *k, double seconds, double flops, double moved),
                          void *user) {
   EACH(s, c->frame->plan->segments) {
     const segment_state *state = &c->frame->segments[(*s)->id];
     for (int k = 0; k < (*s)->stage->kernels.count; k++)
-      report(user, (*s)->stage->kernels.items[k], state->seconds[k], state->flops[k]);
+      report(user, (*s)->stage->kernels.items[k], state->seconds[k], state->flops[k], state->bytes[k]);
   }
 }

@@ -17,7 +17,9 @@ typedef struct {
   int *work;
   block kept;
   void *device_state;
-  double *seconds, *flops; // per kernel, when profiling
+  // When profiling: the table of costs, and per kernel, the sums over the run.
+  scalar *costs;
+  double *seconds, *flops, *bytes;
 } segment_state;
 
 // What a context holds for one variant.

@@ -126,6 +126,15 @@ ir_node *ir_reduce(ir_graph *g, dtype type, scalar_op op, const ir_axes *shape,
                              .op = op});
 }
 
+ir_node *ir_spread(ir_node *sum, sym items, sym spread) {
+  ir_axes own = ir_positions(&sum->shape, 0);
+  return ir_add(sum->graph, (ir_node){.kind = IR_SPREAD,
+                                      .type = sum->type,
+                                      .shape = sum->shape,
+                                      .reduced = sum->reduced,
+                                      .exprs = {(sym[]){ir_load(sum, &own), items, spread}, 3}});
+}
+
 static ir_node *along_last_axis(ir_node *x, ir_node node) {
   ir_axes index = ir_positions(&x->shape, 0);
   sym value = ir_at(x, &index);

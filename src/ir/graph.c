@@ -65,6 +65,19 @@ static void add_source(ir_nodes *sources, ir_node *x) {
   PUSH(x->graph->module->arena, *sources, x);
 }
 
+static void add_origin(arena *a, ir_origins *origins, const char *origin) {
+  EACH(known, *origins)
+    if (*known == origin) return;
+  PUSH(a, *origins, origin);
+}
+
+void ir_collect_origins(const ir_node *x, ir_origins *origins) {
+  arena *a = x->graph->module->arena;
+  if (origins == &x->absorbed) return;
+  EACH(origin, x->absorbed) add_origin(a, origins, *origin);
+  add_origin(a, origins, x->origin);
+}
+
 void ir_collect_sources(const ir_node *x, ir_nodes *sources) {
   sym_list loads = {0};
   EACH(e, x->exprs) sym_collect(*e, SYM_LOAD, &loads);

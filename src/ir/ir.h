@@ -20,6 +20,9 @@ typedef enum {
   IR_CONSTANT,
   IR_MAP,       // exprs: the value
   IR_REDUCE,    // exprs: the value, combined by `op` over the reduced axes
+  IR_SPREAD,    // exprs: a load of a REDUCE with the same axes, which is a sum. Each of its terms
+                // is the sum of some items: then their count, and their own spread. It gives the
+                // items' squared distances from their mean, summed. Only passes make it
   IR_SCAN,      // exprs: the value, combined by `op` from the start of the last axis up to here
   IR_SCATTER,   // exprs: the first value; then, over the reduced axes alone, an update and its
                 // index. `op` combines the two, or is OP_NONE. An index of -1 drops the update
@@ -39,6 +42,7 @@ typedef enum { NORM_LAYER, NORM_RMS, NORM_SOFTMAX, NORM_LOG_SOFTMAX } ir_norm;
 typedef struct ir_node ir_node;
 typedef struct ir_graph ir_graph;
 typedef LIST(ir_node *) ir_nodes;
+typedef LIST(const char *) ir_origins;
 
 // The inputs of each region are the node's operands. A Loop's first `carried` operands are replaced
 // by its region's first outputs on each trip; the region's other outputs are stacked.
@@ -55,6 +59,7 @@ struct ir_node {
   ir_kind kind;
   dtype type;
   const char *origin; // the name of the ONNX node or tensor that it came from
+  ir_origins absorbed; // those of the nodes that have been fused into it
   ir_axes shape, reduced;
   sym_list exprs;
   scalar_op op;
@@ -68,6 +73,7 @@ struct ir_node {
   sym after;                 // a late assumption that must be checked before it runs, or NULL
   ir_nodes operands;         // tensors that are used whole
   ir_control *control;
+  bool clears_nan; // of attention: a weight that is NaN counts as 0
   bool narrow; // may be stored in 16 bits, or multiplied in less than float32
 };
 
@@ -139,6 +145,7 @@ ir_node *ir_from_elements(ir_graph *g, dtype type, const ir_axes *shape, const s
 ir_node *ir_map(ir_graph *g, dtype type, const ir_axes *shape, sym value);
 ir_node *ir_reduce(ir_graph *g, dtype type, scalar_op op, const ir_axes *shape,
                    const ir_axes *reduced, sym value);
+ir_node *ir_spread(ir_node *sum, sym items, sym spread);
 ir_node *ir_scan(scalar_op op, ir_node *x);
 ir_node *ir_scatter(ir_node *base, scalar_op op, const ir_axes *domain, const ir_axes *index,
                     sym update);
@@ -158,6 +165,8 @@ bool ir_is_view(const ir_node *x);
 // Adds those to `margins` unless that is NULL.
 sym ir_zero_padded_load(const ir_node *x, ir_axes *margins);
 
+// Adds to `origins` each of x's that it does not yet hold.
+void ir_collect_origins(const ir_node *x, ir_origins *origins);
 // Adds to `sources` each node that x uses and that it does not yet hold.
 void ir_collect_sources(const ir_node *x, ir_nodes *sources);
 // Calls `visit` on each region of the graph, innermost first, and then on the graph.

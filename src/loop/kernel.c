@@ -6,7 +6,7 @@ static sym_pool *pool_of(const loop_kernel *k) { return k->node->graph->module->
 sym_places loop_expressions(loop_kernel *k) {
   arena *a = pool_of(k)->arena;
   sym_places places = {0};
-  sym *optional[] = {&k->value, &k->a.address, &k->b.address, &k->v.address};
+  sym *optional[] = {&k->value, &k->items, &k->spread, &k->a.address, &k->b.address, &k->v.address};
   for (int i = 0; i < COUNT_OF(optional); i++)
     if (*optional[i]) PUSH(a, places, optional[i]);
   EACH(bound, k->bounds) PUSH(a, places, &bound->position);
@@ -57,10 +57,36 @@ sym loop_flops(const loop_kernel *k) {
   return sym_scale(sym_mul(scores, sym_add(shape->at[shape->count - 1], reduced->at[1])), 2);
 }
 
+// A kernel may read only a part of a tensor, as a Gather does.
+static sym bytes_along(const loop_kernel *k, const loop_buffer *b, uint32_t axes, dtype type) {
+  sym points = sym_int(pool_of(k), 1);
+  for (int d = 0; d < k->shape.count + k->reduced.count; d++)
+    if (axes >> d & 1) points = sym_mul(points, d < k->shape.count ? k->shape.at[d] : k->reduced.at[d - k->shape.count]);
+  return sym_scale(sym_min(points, b->length), (int64_t)dtype_size(type));
+}
+
+sym loop_bytes(const loop_kernel *k) {
+  sym total = sym_int(pool_of(k), 0);
+  sym_places places = loop_expressions((loop_kernel *)k);
+  sym_list loads = {0};
+  map counted = {.arena = pool_of(k)->arena};
+  EACH(place, places) sym_collect(**place, SYM_LOAD, &loads);
+  EACH(load, loads) {
+    const loop_buffer *b = loop_source(*load);
+    if (!map_get(&counted, b)) total = sym_add(total, bytes_along(k, b, (*load)->axes, b->type));
+    map_put(&counted, b, b);
+  }
+  const loop_operand *operands[] = {&k->a, &k->b, &k->v};
+  for (int at = 0; at < COUNT_OF(operands) && operands[at]->buffer; at++)
+    total = sym_add(total, bytes_along(k, operands[at]->buffer, operands[at]->address->axes, k->a.buffer->type));
+  EACH(store, k->stores) total = sym_add(total, bytes_along(k, store->buffer, store->address->axes, store->buffer->type));
+  return total;
+}
+
 const char *loop_kernel_name(const loop_kernel *k) {
   switch (k->kind) {
   case IR_MAP: return "map";
-  case IR_REDUCE: return "reduce";
+  case IR_REDUCE: return k->items ? "moments" : "reduce";
   case IR_SCAN: return "scan";
   case IR_SCATTER: return "scatter";
   case IR_NORMALIZE: return k->node->norm >= NORM_SOFTMAX ? "softmax" : "norm";

@@ -66,6 +66,8 @@ typedef struct loop_kernel {
   int stage, order;
   ir_axes shape, reduced;
   sym value;
+  sym items, spread; // REDUCE: if set, it is also an IR_SPREAD, whose value is SYM_RESULT 1
+  ir_origins origins;
   LIST(loop_store) stores;
   bool reduces_inner; // REDUCE: consecutive terms are nearer in memory than consecutive results
   int batch_axes;
@@ -101,6 +103,7 @@ typedef struct {
   // Operands of products must have the type that they are multiplied in, and rows of whole, aligned
   // runs of this many bytes. With 0, A need only be contiguous, and B may have any strides.
   int operand_bytes;
+  bool products_transpose; // whether a contraction stores in any order at little cost
 } loop_options;
 
 // Runs under arena_try.
@@ -115,6 +118,8 @@ sym loop_stride(sym e, int axis);
 sym loop_origin(sym e, uint32_t axes);
 // The floating-point operations of a product; 0 for any other kernel.
 sym loop_flops(const loop_kernel *k);
+// The bytes that it must read and write, if it moves each just once.
+sym loop_bytes(const loop_kernel *k);
 const char *loop_kernel_name(const loop_kernel *k);
 
 // A CONTRACT's constant B as numbers: `batches` matrices of `taps` * `inner` by `columns`.

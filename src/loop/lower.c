@@ -2,7 +2,7 @@
 #include "loop/lowering.h"
 
 // Bound the size of a kernel.
-enum { MOST_STORES = 12, LARGEST_COST = 400 };
+enum { MOST_STORES = 12, LARGEST_COST = 400, LARGEST_TRANSPOSE = 12 };
 
 static void lower_node(lowering *l, const ir_node *x);
 static loop_program *lower_graph(const ir_graph *g, const loop_options *options, int *buffer_count);
@@ -14,7 +14,7 @@ loop_buffer *lower_buffer_of(lowering *l, const ir_node *x) {
 
 loop_kernel *lower_new_kernel(lowering *l, const ir_node *x, ir_kind kind, const ir_axes *shape) {
   loop_kernel *k = NEW(l->arena, loop_kernel, 1);
-  *k = (loop_kernel){kind, x, map_get_index(&l->stages, x), l->kernels.count, *shape};
+  *k = (loop_kernel){kind, x, map_get_index(&l->stages, x), l->next_order++, *shape};
   PUSH(l->arena, l->kernels, k);
   return k;
 }
@@ -26,7 +26,13 @@ static sym own_address(const loop_buffer *b) {
 
 static void add_store(lowering *l, loop_kernel *k, loop_buffer *b, sym address, sym value) {
   PUSH(l->arena, k->stores, (loop_store){b, address, value});
+  if (b->writer && b->writer != k) map_put(&l->was_read, b->writer, k);
   b->writer = k;
+  ir_collect_origins(b->node, &k->origins);
+  loop_buffers reads = {0};
+  loop_collect_reads(k, &reads);
+  EACH(read, reads)
+    if ((*read)->writer && (*read)->writer != k) map_put(&l->was_read, (*read)->writer, k);
 }
 
 // Replaces each load of what the kernel stores by the stored value.
@@ -38,47 +44,75 @@ static sym forward_store(sym_rewriter *rewriter, sym e) {
   return NULL;
 }
 
-// The last kernel that `value` waits for, if it reads that kernel's results only at b's own
-// address.
-static loop_kernel *find_host(const loop_buffer *b, sym value) {
-  sym_list loads = {0};
-  sym_collect(value, SYM_LOAD, &loads);
-  loop_kernel *host = NULL;
-  EACH(load, loads) {
-    loop_kernel *writer = loop_source(*load)->writer;
-    if (writer && writer->stage == b->stage && (!host || writer->order > host->order))
-      host = writer;
-  }
-  if (!host || host->kind == IR_SCATTER || host->stores.count == MOST_STORES) return NULL;
+static bool can_host(const loop_kernel *k, const loop_buffer *b, const sym_list *loads) {
+  if (k->stage != b->stage || k->kind == IR_SCATTER || k->stores.count == MOST_STORES) return false;
   // A sum of narrow integers wraps only when it is stored.
-  if (host->kind != IR_MAP && !dtype_is_float(host->node->type) && host->node->type != DTYPE_I64)
-    return NULL;
+  if (k->kind != IR_MAP && !dtype_is_float(k->node->type) && k->node->type != DTYPE_I64) return false;
   sym address = own_address(b);
-  EACH(load, loads) {
+  EACH(load, *loads) {
     const loop_buffer *source = loop_source(*load);
-    if (source->writer == host && ((*load)->args[0] != address || source->length != b->length))
-      return NULL;
+    if (source->writer != k) continue;
+    if ((*load)->args[0] != address || source->length != b->length) return false;
+    EACH(store, k->stores)
+      if (store->buffer == source && store->address != k->stores.items[0].address) return false;
   }
-  return host;
-}
-
-static bool try_attach(lowering *l, loop_buffer *b, sym value) {
-  loop_kernel *host = find_host(b, value);
-  if (!host) return false;
-  sym address = host->stores.items[0].address;
-  ir_axes in_memory = {0}, index = {0};
-  for (int k = 0; k < b->shape.count; k++) ir_push(&in_memory, b->shape.at[b->order[k]]);
-  ir_axes position = ir_unflatten_index(&in_memory, address);
-  for (int k = 0; k < b->shape.count; k++) index.at[b->order[k]] = position.at[k];
-  value = lower_tidy_loads(sym_substitute(value, index.at));
-  value = sym_rewrite(value, forward_store, host);
-  if (sym_cost(value) > LARGEST_COST) return false;
-  add_store(l, host, b, address, value);
   return true;
 }
 
+// The last kernel that `value` waits for, if it reads that kernel's results only at b's own
+// address. Failing that, a product that nothing waits for yet, which can then run later.
+static loop_kernel *find_host(const lowering *l, const loop_buffer *b, sym value, bool *is_last) {
+  sym_list loads = {0};
+  sym_collect(value, SYM_LOAD, &loads);
+  loop_kernel *last = NULL, *movable = NULL;
+  EACH(load, loads) {
+    loop_kernel *writer = loop_source(*load)->writer;
+    if (!writer || writer->stage != b->stage) continue;
+    if (!last || writer->order > last->order) last = writer;
+    if (writer->kind == IR_CONTRACT && !map_get(&l->was_read, writer) && can_host(writer, b, &loads)) movable = writer;
+  }
+  *is_last = last && can_host(last, b, &loads);
+  return *is_last ? last : movable;
+}
+
+static void move_to_end(lowering *l, loop_kernel *k) {
+  int at = l->kernels.count - 1;
+  while (l->kernels.items[at] != k) at--;
+  for (; at + 1 < l->kernels.count; at++) l->kernels.items[at] = l->kernels.items[at + 1];
+  l->kernels.items[at] = k;
+  k->order = l->next_order++;
+}
+
+// `as_read` is b, or b with its axes in the order in which a product has them.
+static bool try_attach(lowering *l, loop_buffer *b, const loop_buffer *as_read, sym value) {
+  bool is_last;
+  loop_kernel *host = find_host(l, as_read, value, &is_last);
+  if (!host || (as_read != b && host->kind != IR_CONTRACT)) return false;
+  sym address = host->stores.items[0].address;
+  ir_axes in_memory = {0}, index = {0};
+  for (int k = 0; k < b->shape.count; k++) ir_push(&in_memory, b->shape.at[as_read->order[k]]);
+  ir_axes position = ir_unflatten_index(&in_memory, address);
+  for (int k = 0; k < b->shape.count; k++) index.at[as_read->order[k]] = position.at[k];
+  value = lower_tidy_loads(sym_substitute(value, index.at));
+  value = sym_rewrite(value, forward_store, host);
+  if (as_read != b) address = lower_address(b, &index);
+  if (sym_cost(value) > LARGEST_COST || (as_read != b && sym_cost(address) > LARGEST_TRANSPOSE)) return false;
+  add_store(l, host, b, address, value);
+  if (!is_last) move_to_end(l, host);
+  return true;
+}
+
+// An output is row-major, and a convolution's channels come last.
+static bool try_attach_transposed(lowering *l, loop_buffer *b, sym value) {
+  sym load = lower_main_load(value, ~0U);
+  if (!l->options->products_transpose || b->role != BUFFER_OUTPUT || !load) return false;
+  loop_buffer as_read = *b;
+  lower_sort_axes(load->args[0], b->shape.at, 0, b->shape.count, as_read.order);
+  return try_attach(l, b, &as_read, value);
+}
+
 void lower_fill(lowering *l, loop_buffer *b, sym value) {
-  if (try_attach(l, b, value)) return;
+  if (try_attach(l, b, b, value) || try_attach_transposed(l, b, value)) return;
   loop_kernel *k = lower_new_kernel(l, b->node, IR_MAP, &b->shape);
   k->stage = b->stage;
   add_store(l, k, b, own_address(b), value);
@@ -156,7 +190,17 @@ static void lower_computed(lowering *l, const ir_node *x) {
                                  x->kind == IR_ATTENTION ? k->a.address
                                  : value                 ? guide_of(x, value)
                                                          : NULL);
-  add_store(l, k, b, own_address(b), sym_result(l->pool, x->type));
+  add_store(l, k, b, own_address(b), sym_result(l->pool, x->type, 0));
+}
+
+// A spread is one more result of the kernel of its sum.
+static void lower_spread(lowering *l, const ir_node *x) {
+  const loop_buffer *sum = lower_buffer_of(l, ir_source(x->exprs.items[0]));
+  loop_buffer *b = result_buffer(l, x, NULL);
+  memcpy(b->order, sum->order, sizeof b->order);
+  sum->writer->items = x->exprs.items[1];
+  sum->writer->spread = lower_expression(l, x->exprs.items[2]);
+  add_store(l, sum->writer, b, own_address(b), sym_result(l->pool, x->type, 1));
 }
 
 static void lower_plain(lowering *l, const ir_node *x) {
@@ -196,6 +240,8 @@ static void lower_node(lowering *l, const ir_node *x) {
     lower_plain(l, x);
   } else if (x->kind == IR_SCATTER) {
     lower_scatter(l, x);
+  } else if (x->kind == IR_SPREAD) {
+    lower_spread(l, x);
   } else {
     lower_computed(l, x);
   }
@@ -261,7 +307,7 @@ static loop_program *lower_graph(const ir_graph *g, const loop_options *options,
   arena *a = g->module->arena;
   map empty = {.arena = a};
   lowering l = {options, buffer_count, a,     g->module->pool, NEW(a, loop_program, 1),
-                {0},     empty,        empty, empty,           empty};
+                {0},     empty,        empty, empty, empty, empty, empty, empty};
   l.program->graph = g;
   separate_outputs((ir_graph *)g);
   lower_find_stages(&l);
@@ -269,6 +315,9 @@ static loop_program *lower_graph(const ir_graph *g, const loop_options *options,
   EACH(x, g->nodes) {
     EACH(operand, (*x)->operands) map_put(&l.whole, *operand, *operand);
     lower_note_operands(&l, *x);
+    ir_nodes sources = {0};
+    ir_collect_sources(*x, &sources);
+    EACH(source, sources) map_put(&l.readers, *source, map_get(&l.readers, *source) ? *source : *x);
   }
   // A view that only products read is lowered when, and if, one of them can't read through it.
   EACH(x, g->nodes) {

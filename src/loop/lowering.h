@@ -15,6 +15,10 @@ typedef struct {
   map stages;     // by node, and by late variable
   map whole;      // nodes that must be row-major in their own type
   map inner_axes; // by node: the axis that a product would like contiguous
+  map readers;    // by node: the one that reads it, or itself if several do
+  map copies;     // of operands, by what they hold
+  map was_read;   // kernels whose results a later one uses
+  int next_order;
 } lowering;
 
 // stages.c: when each node and rule can first run.

@@ -80,6 +80,25 @@ static int axis_using(sym load, int loop_axis) {
   return -1;
 }
 
+// A map with a kernel of its own and no other reader is computed straight into the copy.
+static bool is_only_for_copy(lowering *l, const ir_node *x) {
+  if (x->kind != IR_MAP || x->exprs.items[0]->flags & SYM_HAS_CHECK || map_get(&l->whole, x) || map_get(&l->readers, x) == x) return false;
+  const loop_kernel *writer = lower_buffer_of(l, x)->writer;
+  return writer->node == x && writer->kind == IR_MAP;
+}
+
+static void fill_copy(lowering *l, loop_buffer *copy, int axis, sym extent) {
+  ir_node *x = (ir_node *)copy->node;
+  ir_axes from = ir_positions(&copy->shape, 0);
+  sym lane = from.at[--from.count];
+  if (axis >= 0) from.at[axis] = sym_add(sym_mul(from.at[axis], extent), lane);
+  sym value = behind(x, true) || is_only_for_copy(l, x) ? ir_expand(x, &from) : ir_at(x, &from);
+  value = lower_expression(l, sym_select(sym_lt(lane, extent), value, sym_like(value, 0)));
+  sym guide = lower_main_load(value, ~0U);
+  if (guide) lower_sort_axes(guide->args[0], copy->shape.at, 0, copy->shape.count - 1, copy->order);
+  lower_fill(l, copy, value);
+}
+
 // Copies the tensor with the inner axis last and padded with zeros. That axis of the tensor may
 // hold several groups, each of which is padded.
 static loop_operand padded_copy(lowering *l, const loop_kernel *k, sym load, const demand *d) {
@@ -98,17 +117,15 @@ static loop_operand padded_copy(lowering *l, const loop_kernel *k, sym load, con
   ir_push(&shape, padded);
   ir_push(&index, d->inner < 0 ? zero : sym_index(d->inner, padded));
 
-  ir_axes from = ir_positions(&shape, 0);
-  sym lane = from.at[--from.count];
-  if (axis >= 0) from.at[axis] = sym_add(sym_mul(from.at[axis], extent), lane);
-  sym value = behind(x, true) ? ir_expand(x, &from) : ir_at(x, &from);
-  value = lower_expression(l, sym_select(sym_lt(lane, extent), value, sym_like(value, 0)));
-  loop_buffer *copy =
-      lower_new_buffer(l, x, BUFFER_TEMPORARY, d->type ? d->type : DTYPE_F32, &shape);
-  copy->stage = k->stage;
-  sym guide = lower_main_load(value, ~0U);
-  if (guide) lower_sort_axes(guide->args[0], shape.at, 0, shape.count - 1, copy->order);
-  lower_fill(l, copy, value);
+  dtype type = d->type ? d->type : DTYPE_F32;
+  const void *key[] = {x, extent, padded, sym_int(l->pool, axis), sym_int(l->pool, type), sym_int(l->pool, k->stage), axis < 0 ? NULL : shape.at[axis]};
+  loop_buffer *copy = map_get_bytes(&l->copies, key, sizeof key);
+  if (!copy) {
+    copy = lower_new_buffer(l, x, BUFFER_TEMPORARY, type, &shape);
+    copy->stage = k->stage;
+    fill_copy(l, copy, axis, extent);
+    map_put_bytes(&l->copies, arena_copy(l->arena, key, 1, sizeof key), sizeof key, copy);
+  }
   return (loop_operand){copy, lower_address(copy, &index)};
 }
 

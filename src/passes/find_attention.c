@@ -1,5 +1,8 @@
 // softmax(f(Q K)) V -> attention, which never stores the scores. f is any element-wise function:
-// a scale, a mask, a bias.
+// a scale, a mask, a bias. Constant factors of Q and K join f. So, on a GPU, does a mask that is made
+// from tensors of one axis each: it is cheaper to work out than to load.
+#include <math.h>
+
 #include "passes/passes.h"
 
 typedef struct {
@@ -25,6 +28,46 @@ static bool is_matrix_product(const ir_node *x) {
          !sym_uses_axis(x->exprs.items[1], x->shape.count - 2);
 }
 
+// If e is a load, but 0 where that is NaN, the load. PyTorch guards against rows that are all masked so.
+static sym unless_nan(sym e) {
+  sym load = sym_is_op(e, OP_SELECT) ? e->args[1] : e;
+  return load->kind == SYM_LOAD && e == sym_select(sym_eq(load, load), load, sym_like(load, 0)) && e != load ? load : NULL;
+}
+
+// Q or K without its constant factor, by which `product` is multiplied instead.
+static sym without_scale(sym load, sym *product) {
+  sym inner = ir_is_view(ir_source(load)) ? ir_source(load)->exprs.items[0] : NULL, scale;
+  ir_node *scaled = ir_source(inner ? inner : load);
+  sym plain = pass_scaled_load(scaled, &scale);
+  if (!plain || !isnormal((float)scale->value.f)) return load;
+  ir_axes index = ir_load_index(inner ? inner : load);
+  const ir_node *operand = ir_source(load);
+  ir_node *view = ir_map(operand->graph, operand->type, &operand->shape, inner ? sym_substitute(plain, index.at) : plain);
+  index = ir_load_index(load);
+  *product = sym_mul(*product, scale);
+  return ir_load(view, &index);
+}
+
+typedef struct {
+  uint32_t both; // the query and the key
+  int budget;
+} mask_opener;
+
+static sym open_mask(sym_rewriter *rewriter, sym e) {
+  mask_opener *opener = rewriter->context;
+  if ((e->axes & opener->both) != opener->both || !(e->flags & SYM_HAS_DATA)) return e;
+  if (e->kind != SYM_LOAD) return NULL;
+  if (ir_source(e)->kind != IR_MAP) opener->budget = 0;
+  return --opener->budget < 0 ? e : sym_rewriter_run(rewriter, pass_one_level(e));
+}
+
+static sym with_masks_opened(sym score, int query, int key) {
+  enum { DEEPEST = 8, LARGEST_COST = 32 };
+  mask_opener opener = {1U << query | 1U << key, DEEPEST};
+  sym opened = sym_rewrite(score, open_mask, &opener);
+  return opener.budget >= 0 && sym_cost(opened) <= LARGEST_COST && !(opened->flags & SYM_HAS_CHECK) ? opened : score;
+}
+
 static void visit(ir_node *x, void *argument) {
   const finder *f = argument;
   int last = x->shape.count - 1;
@@ -33,7 +76,10 @@ static void visit(ir_node *x, void *argument) {
   scores.at[last] = x->reduced.at[0];
   ir_axes own = ir_positions(&scores, 0), index = own;
   index.at[last] = sym_index(last + 1, scores.at[last]);
-  ir_node *softmax = only_read(f, x->exprs.items[0], IR_NORMALIZE, &scores, &index);
+  const ir_node *guard = only_read(f, x->exprs.items[0], IR_MAP, &scores, &index);
+  sym guarded = guard ? unless_nan(guard->exprs.items[0]) : NULL;
+  ir_node *softmax = guarded ? only_read(f, guarded, IR_NORMALIZE, &scores, &own)
+                             : only_read(f, x->exprs.items[0], IR_NORMALIZE, &scores, &index);
   if (!softmax || softmax->norm != NORM_SOFTMAX || softmax->exprs.items[0]->flags & SYM_HAS_CHECK)
     return;
 
@@ -43,12 +89,16 @@ static void visit(ir_node *x, void *argument) {
     const ir_node *product = only_read(f, *load, IR_CONTRACT, &scores, &own);
     if (!product || !is_matrix_product(product) || !is_head_size(f, product->reduced.at[0]))
       continue;
-    sym score = sym_replace(softmax->exprs.items[0], *load, sym_result(own.at[0]->pool, DTYPE_F32));
+    sym result = sym_result(own.at[0]->pool, DTYPE_F32, 0);
+    sym q = without_scale(product->exprs.items[0], &result), k = without_scale(product->exprs.items[1], &result);
     ir_push(&index, sym_index(last + 2, product->reduced.at[0]));
-    sym exprs[] = {sym_substitute(score, index.at),
-                   sym_substitute(product->exprs.items[0], index.at),
-                   sym_substitute(product->exprs.items[1], index.at), x->exprs.items[1]};
+    sym score = sym_substitute(sym_replace(softmax->exprs.items[0], *load, result), index.at);
+    sym exprs[] = {f->options->is_wide ? with_masks_opened(score, last - 1, last + 1) : score,
+                   sym_substitute(q, index.at), sym_substitute(k, index.at), x->exprs.items[1]};
+    ir_collect_origins(product, &x->absorbed);
+    ir_collect_origins(softmax, &x->absorbed);
     x->kind = IR_ATTENTION;
+    x->clears_nan = guarded;
     x->exprs = (sym_list){arena_copy(x->graph->module->arena, exprs, 4, sizeof(sym)), 4, 4};
     ir_push(&x->reduced, product->reduced.at[0]);
     return;

@@ -40,12 +40,6 @@ static sym averaged_term(sym e, sym position) {
   return ir_expand(sum, &index);
 }
 
-static sym one_level(sym e) {
-  if (e->kind != SYM_LOAD || ir_source(e)->kind != IR_MAP) return e;
-  ir_axes index = ir_load_index(e);
-  return ir_expand(ir_source(e), &index);
-}
-
 static bool is_one(sym e) { return e == sym_like(e, 1); }
 
 // The v of sqrt(v), or of 1 / sqrt(v) if `inverse`. Else NULL.
@@ -64,7 +58,7 @@ static bool try_match(ir_node *x, sym centered, sym scale, bool inverse) {
   if (!sym_is_const(length) || length->value.i > LONGEST_ROW) return false;
   sym spread = under_root(spelled_out(scale, NULL), inverse);
   if (!spread || !sym_is_op(spread, OP_ADD) || !sym_is_const(spread->args[1])) return false;
-  sym square = averaged_term(spread->args[0], position), difference = one_level(centered);
+  sym square = averaged_term(spread->args[0], position), difference = pass_one_level(centered);
   if (!square) return false;
 
   sym input = centered;

@@ -11,6 +11,7 @@ typedef struct {
   map repeated;    // maps that each of their users computes again
   double elements; // how many times the consumer evaluates the expression
   int cost;
+  ir_node *node;
 } consumer;
 
 static double estimate(const ir_graph *g, const ir_axes *shape) {
@@ -28,7 +29,9 @@ static bool is_worth_inlining(sym load, void *argument) {
   const ir_node *x = ir_source(load);
   sym value = x->exprs.items[0];
   bool wanted = map_get_index(&c->uses, x) == 1 || map_get(&c->repeated, x);
-  if (!wanted || c->elements > 2 * estimate(x->graph, &x->shape)) return false;
+  // One operation is cheaper to repeat for every element of a broadcast than to launch.
+  bool is_slight = pass_scaled_load(x, NULL) || (sym_is_op(value, OP_ADD) && value->args[0]->kind == SYM_LOAD && sym_is_const(value->args[1]));
+  if (!wanted || (!is_slight && c->elements > 2 * estimate(x->graph, &x->shape))) return false;
   // An element that is padding must not fail the run with an index that nobody asked for.
   if (value->flags & SYM_HAS_CHECK && !stays_inside(load)) return false;
   if (c->cost + sym_cost(value) > LARGEST_COST) {
@@ -36,6 +39,7 @@ static bool is_worth_inlining(sym load, void *argument) {
     return false;
   }
   c->cost += sym_cost(value);
+  ir_collect_origins(x, &c->node->absorbed);
   return true;
 }
 
@@ -43,6 +47,7 @@ static void visit(ir_node *x, void *argument) {
   consumer *c = argument;
   if (x->kind == IR_CONTRACT) return;
   c->cost = 0;
+  c->node = x;
   EACH(e, x->exprs) c->cost += sym_cost(*e);
   for (int k = 0; k < x->exprs.count; k++) {
     double own = estimate(x->graph, &x->shape), reduced = estimate(x->graph, &x->reduced);

@@ -1,7 +1,8 @@
 // The order of the passes, and the walks that they share.
 #include "passes/passes.h"
 
-static void optimize(ir_graph *g, void *options) {
+static void optimize(ir_graph *g, void *argument) {
+  const pass_options *options = argument;
   pass_remove_dead(g);
   pass_inline_views(g);
   pass_scatter_to_select(g);
@@ -13,10 +14,16 @@ static void optimize(ir_graph *g, void *options) {
   pass_unroll_reductions(g);
   pass_inline_views(g);
   pass_remove_dead(g);
+  if (options->is_wide) {
+    pass_merge_products(g);
+    pass_inline_views(g);
+    pass_remove_dead(g);
+  }
   pass_inline_maps(g);
   pass_remove_dead(g);
   pass_find_attention(g, options);
-  pass_split_reductions(g);
+  if (options->is_wide) pass_find_spreads(g);
+  pass_split_reductions(g, options);
   pass_remove_dead(g);
 }
 
@@ -42,6 +49,21 @@ void pass_become_map(ir_node *x, sym value) {
   x->reduced = (ir_axes){0};
   x->exprs.count = 1;
   x->exprs.items[0] = value;
+}
+
+sym pass_one_level(sym e) {
+  if (e->kind != SYM_LOAD || ir_source(e)->kind != IR_MAP) return e;
+  ir_axes index = ir_load_index(e);
+  return ir_expand(ir_source(e), &index);
+}
+
+sym pass_scaled_load(const ir_node *x, sym *scale) {
+  sym e = x->kind == IR_MAP ? x->exprs.items[0] : NULL;
+  if (!e || (!sym_is_op(e, OP_MUL) && !sym_is_op(e, OP_DIV)) || !sym_is_const(e->args[1])) return NULL;
+  ir_node view = *x;
+  view.exprs = (sym_list){(sym[]){e->args[0]}, 1};
+  if (scale) *scale = sym_apply(e->op, sym_like(e, 1), e->args[1]);
+  return ir_is_view(&view) ? e->args[0] : NULL;
 }
 
 static void count_use(map *uses, const ir_node *x, int count) {

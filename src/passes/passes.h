@@ -8,6 +8,8 @@
 typedef struct {
   int head_multiple; // attention is fused if its channels are a multiple of this
   int largest_head;  // and no more than this
+  // Whether it is a GPU. There a kernel costs much and arithmetic little, and many threads need work.
+  bool is_wide;
   // Evaluates a large map or reduction of constants faster than src/ref does.
   status *(*fold)(ir_node *x, void *output);
 } pass_options;
@@ -23,7 +25,9 @@ void pass_fold_constants(ir_graph *g, const pass_options *options);
 void pass_find_norms(ir_graph *g);
 void pass_decompose_contractions(ir_graph *g);
 void pass_unroll_reductions(ir_graph *g);
-void pass_split_reductions(ir_graph *g);
+void pass_merge_products(ir_graph *g);
+void pass_find_spreads(ir_graph *g);
+void pass_split_reductions(ir_graph *g, const pass_options *options);
 void pass_inline_maps(ir_graph *g);
 void pass_find_attention(ir_graph *g, const pass_options *options);
 void pass_mark_narrow(ir_module *module);
@@ -32,6 +36,11 @@ void pass_mark_narrow(ir_module *module);
 void pass_visit(ir_graph *g, void (*visit)(ir_node *x, void *argument), void *argument);
 // Turns x into a map with this value.
 void pass_become_map(ir_node *x, sym value);
+
+// If e is a load of a map, the map's value there. Else e.
+sym pass_one_level(sym e);
+// If x is a view times or over a constant, that view's load, and the factor in `scale`. Else NULL.
+sym pass_scaled_load(const ir_node *x, sym *scale);
 
 // How many distinct loads read each node. Any other use counts as many.
 map pass_count_uses(const ir_graph *g);

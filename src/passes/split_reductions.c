@@ -5,6 +5,18 @@
 #include "sym/table.h"
 
 enum { PIECE = 512, LONG = 16 * PIECE, MOST_CHANNELS = 64, MANY_OUTPUTS = 1 << 16 };
+enum { WIDE_PIECE = 128, WIDE_LONG = 8 * WIDE_PIECE, MOST_WIDE_PIECES = 512 };
+
+typedef struct {
+  ir_node *partial;
+  sym exists; // whether a term of the first level does
+  sym read, items; // at the second level: a piece's partial result, and its count of terms
+} split;
+
+typedef struct {
+  const pass_options *options;
+  map splits; // by node
+} splitter;
 
 // A reshape before the reduction may have merged axes that are far apart in memory, as exporters do
 // for a group norm. Reducing over them separately needs no division.
@@ -29,12 +41,32 @@ static void separate_merged_axis(ir_node *x) {
                   sym_add(sym_mul(sym_index(axis, outer), inner), sym_index(axis + 1, inner)));
 }
 
-static void visit(ir_node *x, void *unused) {
-  (void)unused;
+// On a CPU, pieces of about the square root keep both levels short, up to hundreds of millions of
+// terms. On a GPU a piece has a block of threads, so there need only be enough to fill it.
+static sym piece_length(const pass_options *options, sym total) {
+  sym_pool *pool = total->pool;
+  sym length = options->is_wide
+      ? sym_max(sym_ceil_div(total, sym_int(pool, MOST_WIDE_PIECES)), sym_int(pool, WIDE_PIECE))
+      : sym_max(sym_cast(sym_apply(OP_SQRT, sym_cast(total, DTYPE_F64), NULL), DTYPE_I64), sym_int(pool, PIECE));
+  return sym_max(sym_min(total, length), sym_int(pool, 1));
+}
+
+// A spread is split as its sum has been.
+static void split_spread(ir_node *x, const split *s) {
+  ir_axes index = ir_load_index(s->read);
+  x->reduced = ir_source(x->exprs.items[0])->reduced;
+  x->exprs.items[1] = s->items;
+  x->exprs.items[2] = ir_load(ir_spread(s->partial, s->exists, x->exprs.items[2]), &index);
+}
+
+static void visit(ir_node *x, void *argument) {
+  splitter *s = argument;
+  const split *of_sum = x->kind == IR_SPREAD ? map_get(&s->splits, x->exprs.items[0]->source) : NULL;
+  if (of_sum) split_spread(x, of_sum);
   if (x->kind != IR_REDUCE || x->exprs.items[0]->flags & SYM_HAS_CHECK) return;
   sym_pool *pool = x->graph->module->pool;
   sym total = ir_size(pool, &x->reduced);
-  if (total->hi < LONG || x->shape.count + 2 > MAX_RANK) return;
+  if (total->hi < (s->options->is_wide ? WIDE_LONG : LONG) || x->shape.count + 2 > MAX_RANK) return;
   // A dynamic length is taken to be long only if there are few outputs to spread it over.
   if (!sym_is_const(total) && sym_estimate(ir_size(pool, &x->shape), NULL) > MANY_OUTPUTS) return;
   separate_merged_axis(x);
@@ -45,9 +77,7 @@ static void visit(ir_node *x, void *unused) {
   ir_axes early = {0};
   for (int k = late; k < x->reduced.count; k++) ir_push(&early, x->reduced.at[k]);
   total = ir_size(pool, &early);
-  // Pieces of about the square root keep both levels short, up to hundreds of millions of terms.
-  sym root = sym_cast(sym_apply(OP_SQRT, sym_cast(total, DTYPE_F64), NULL), DTYPE_I64);
-  sym length = sym_max(sym_min(total, sym_max(root, sym_int(pool, PIECE))), sym_int(pool, 1));
+  sym length = piece_length(s->options, total);
   ir_axes shape = {1, {sym_ceil_div(total, length)}}, second = shape;
   for (int k = 0; k < x->shape.count; k++) ir_push(&shape, x->shape.at[k]);
   if (late) ir_push(&shape, x->reduced.at[0]);
@@ -69,6 +99,8 @@ static void visit(ir_node *x, void *unused) {
   if (late) ir_push(&from, reduced.at[1]);
   x->reduced = second;
   x->exprs.items[0] = ir_at(partial, &from);
+  split made = {partial, sym_lt(flat, total), x->exprs.items[0], sym_min(length, sym_sub(total, sym_mul(reduced.at[0], length)))};
+  map_put(&s->splits, x, arena_copy(pool->arena, &made, 1, sizeof made));
 }
 
-void pass_split_reductions(ir_graph *g) { pass_visit(g, visit, NULL); }
+void pass_split_reductions(ir_graph *g, const pass_options *options) { pass_visit(g, visit, &(splitter){options, {.arena = g->module->arena}}); }

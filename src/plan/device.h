@@ -16,12 +16,12 @@ typedef struct {
   const scalar *variables;
   void *const *addresses; // per buffer
   void **state;           // the device's, for this segment on this queue; starts as NULL
-  double *seconds;        // if not NULL, each kernel is timed alone, and its time is added here
+  double *seconds;        // if not NULL, the kernels run one at a time, and each one's time is added here
 } device_call;
 
 typedef struct device device;
 
-// `release`, `enter`, `leave` and `forget` may be NULL.
+// `release`, `enter`, `leave`, `follow_others` and `forget` may be NULL.
 typedef struct {
   // Compiles every segment, and sets the constants' addresses. Runs under arena_try, so it sets
   // `*code` before it can fail. `release` frees that; what is in the plan's arena needs no freeing.
@@ -31,10 +31,11 @@ typedef struct {
 
   status *(*open)(device *d, device_queue **queue);
   void (*close)(device_queue *queue);
-  // Bracket every use of a queue by a thread. With `after_others`, its work waits for what the
-  // rest of the program has queued on the device.
-  status *(*enter)(device_queue *queue, bool after_others);
+  // Bracket every use of a queue by a thread.
+  status *(*enter)(device_queue *queue);
   void (*leave)(device_queue *queue);
+  // Makes later work wait for what the rest of the program has queued on a GPU.
+  status *(*follow_others)(device_queue *queue);
 
   status *(*allocate)(device_queue *queue, size_t size, void **memory);
   // Waits for the work that may still use the memory.
@@ -47,12 +48,19 @@ typedef struct {
   status *(*finish)(device_queue *queue, int *failed_site);
 } device_functions;
 
+// The most that it can do in a second, or 0 if that is not known.
+typedef struct {
+  double narrow_flops, exact_flops, bytes;
+} device_ceilings;
+
 struct device {
   const device_functions *functions;
   char name[96]; // for people
   int ordinal;   // of a GPU, or -1 if the device's memory is the host's
   loop_options lowering;
   int head_multiple, largest_head; // of the attention that it can fuse
+  int lanes; // how many kernels it may run side by side, if more than one
+  device_ceilings ceilings;
 };
 
 #endif

@@ -1,7 +1,7 @@
 #include "plan/plan.h"
 
 typedef struct {
-  int first, last; // kernels of its own segment
+  int first, last[MOST_LANES]; // the kernels of its own segment that use it
   bool kept;
 } lifetime;
 
@@ -15,18 +15,20 @@ static plan_buffer describe(plan_segment *s, const loop_buffer *b) {
   return result;
 }
 
-static void note_use(plan *p, map *lifetimes, loop_buffer *b, int stage, int position) {
+static void note_use(plan *p, map *lifetimes, loop_buffer *b, int stage, int position, int lane) {
   lifetime *life = map_get(lifetimes, b);
   if (!life) {
     life = arena_copy(lifetimes->arena, &(lifetime){position}, 1, sizeof *life);
+    for (int k = 0; k < MOST_LANES; k++) life->last[k] = -1;
     map_put(lifetimes, b, life);
     if (b->role == BUFFER_CONSTANT) PUSH(lifetimes->arena, p->constants, b);
   }
-  life->last = position;
+  life->last[lane] = position;
   life->kept |= stage != b->stage;
 }
 
-static map find_lifetimes(plan *p, const loop_program *source) {
+static map find_lifetimes(plan *p, const plan_program *program) {
+  const loop_program *source = program->source;
   map lifetimes = {.arena = p->module->arena};
   for (int s = 0; s < source->stages.count; s++) {
     const loop_stage *stage = &source->stages.items[s];
@@ -34,21 +36,28 @@ static map find_lifetimes(plan *p, const loop_program *source) {
       loop_buffers used = {0};
       loop_collect_reads(stage->kernels.items[at], &used);
       EACH(store, stage->kernels.items[at]->stores) PUSH(lifetimes.arena, used, store->buffer);
-      EACH(b, used) note_use(p, &lifetimes, *b, s, at);
+      EACH(b, used) note_use(p, &lifetimes, *b, s, at, program->segments.items[s].steps[at].lane);
     }
     EACH(control, stage->controls)
-      EACH(b, control->operands) note_use(p, &lifetimes, *b, s, stage->kernels.count);
+      EACH(b, control->operands) note_use(p, &lifetimes, *b, s, stage->kernels.count, 0);
   }
   return lifetimes;
 }
 
-static void find_conflicts(plan_buffers *scratch, const map *lifetimes) {
+static bool ends_before(const plan_segment *s, const lifetime *a, const lifetime *b) {
+  for (int lane = 0; lane < MOST_LANES; lane++)
+    if (a->last[lane] > s->steps[b->first].done[lane]) return false;
+  return true;
+}
+
+static void find_conflicts(plan_segment *s, const map *lifetimes) {
+  plan_buffers *scratch = &s->scratch;
   lifetime *lives = NEW(lifetimes->arena, lifetime, scratch->count);
   for (int i = 0; i < scratch->count; i++)
     lives[i] = *(lifetime *)map_get(lifetimes, scratch->items[i].buffer);
   for (int i = 0; i < scratch->count; i++)
     for (int j = 0; j < scratch->count; j++)
-      if (i != j && lives[i].first <= lives[j].last && lives[j].first <= lives[i].last)
+      if (i != j && !ends_before(s, &lives[i], &lives[j]) && !ends_before(s, &lives[j], &lives[i]))
         PUSH(lifetimes->arena, scratch->items[i].conflicts, j);
 }
 
@@ -93,7 +102,7 @@ static void plan_segment_of(plan *p, const loop_program *source, int number, con
     if ((*b)->role == BUFFER_TEMPORARY)
       PUSH(a, *(life->kept ? &s->kept : &s->scratch), describe(s, *b));
   }
-  find_conflicts(&s->scratch, lifetimes);
+  find_conflicts(s, lifetimes);
   EACH(control, stage->controls) PUSH(a, s->controls, plan_control_step(p, s, control));
   if (source->graph->condition && number == source->stages.count - 1)
     s->condition_slot = size_table_slot(&s->sizes, source->graph->condition);
@@ -104,23 +113,29 @@ static plan_program *plan_one(plan *p, const loop_program *source) {
   int count = source->stages.count;
   *program = (plan_program){
       p->programs++, source, {NEW(p->module->arena, plan_segment, count), count, count}};
-  map lifetimes = find_lifetimes(p, source);
+  for (int k = 0; k < count; k++)
+    program->segments.items[k].steps = plan_schedule(p->module->arena, &source->stages.items[k], p->lanes);
+  map lifetimes = find_lifetimes(p, program);
   EACH(b, source->buffers) p->buffers = (int)max64(p->buffers, (*b)->id + 1);
   for (int k = 0; k < count; k++)
     plan_segment_of(p, source, k, &lifetimes, &program->segments.items[k]);
   return program;
 }
 
-plan *plan_build(const ir_module *module, const loop_program *main) {
+plan *plan_build(const ir_module *module, const loop_program *main, int lanes) {
   plan *p = NEW(module->arena, plan, 1);
   p->module = module;
+  p->lanes = lanes;
   p->main = plan_one(p, main);
   p->addresses = NEW(module->arena, const void *, p->buffers);
   EACH(s, p->segments) {
     const loop_stage *stage = (*s)->stage;
-    (*s)->flops_slots = NEW(module->arena, int, stage->kernels.count);
-    for (int k = 0; k < stage->kernels.count; k++)
-      (*s)->flops_slots[k] = size_table_slot(&(*s)->sizes, loop_flops(stage->kernels.items[k]));
+    (*s)->costs.slots.arena = module->arena;
+    (*s)->cost_slots = arena_alloc(module->arena, (size_t)stage->kernels.count, sizeof(int[2]));
+    for (int k = 0; k < stage->kernels.count; k++) {
+      (*s)->cost_slots[k][0] = size_table_slot(&(*s)->costs, loop_flops(stage->kernels.items[k]));
+      (*s)->cost_slots[k][1] = size_table_slot(&(*s)->costs, loop_bytes(stage->kernels.items[k]));
+    }
   }
   return p;
 }

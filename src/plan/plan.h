@@ -28,6 +28,15 @@ typedef struct {
   struct plan_program *regions[2];
 } plan_control;
 
+enum { MOST_LANES = 4 };
+
+// When a kernel may run. Other kernels are named by their place in the stage.
+typedef struct {
+  int lane;
+  int waits[MOST_LANES], wait_count; // those that it follows directly
+  int done[MOST_LANES];              // per lane: the last that has ended before it starts, or -1
+} plan_step;
+
 // One stage. Its kernels are launched together, with no wait between them.
 typedef struct {
   int id; // unique in the plan
@@ -39,7 +48,9 @@ typedef struct {
   plan_buffers outputs;
   LIST(plan_control) controls;
   int condition_slot; // of the last segment of a Loop's region
-  int *flops_slots;   // per kernel
+  plan_step *steps;   // per kernel
+  size_table costs;   // apart, since few calls ask for them
+  int (*cost_slots)[2]; // per kernel, in `costs`: its operations and its bytes
   const void *code;   // the device's
 } plan_segment;
 
@@ -53,21 +64,22 @@ typedef struct {
   const ir_module *module;
   plan_program *main;
   LIST(plan_segment *) segments; // of every program
-  int programs, buffers;
+  int programs, buffers, lanes;
   loop_buffers constants; // those that kernels or regions read as they are
   const void **addresses; // per buffer: where the device keeps a constant
 } plan;
 
 // Runs under arena_try. The device then adds the sizes that its kernels need to the tables.
-plan *plan_build(const ir_module *module, const loop_program *main);
+plan *plan_build(const ir_module *module, const loop_program *main, int lanes);
+plan_step *plan_schedule(arena *a, const loop_stage *stage, int lanes);
 
 // Buffers start at multiples of this.
 enum { PLAN_ALIGNMENT = 256 };
 
 // Gives each buffer an offset such that no two that conflict overlap, and returns the total size.
-// `work` has room for 2 * buffers->count ints.
+// `sizes` has the bytes of each, and `work` has room for 2 * buffers->count ints.
 // Safe to call from many threads.
-int64_t plan_place_scratch(const plan_buffers *buffers, const scalar *sizes, int64_t *offsets,
+int64_t plan_place_scratch(const plan_buffers *buffers, const int64_t *sizes, int64_t *offsets,
                            int *work);
 
 #endif

@@ -145,6 +145,8 @@ static void attend(job *j, double *weights, double *row) {
     weights[at[key]] = value(j, 0).f;
   }
   ref_normalize(NORM_SOFTMAX, 0, weights, j->extents[key]);
+  for (int64_t k = 0; j->node->clears_nan && k < j->extents[key]; k++)
+    if (isnan(weights[k])) weights[k] = 0;
   for (at[channel] = 0; at[channel] < j->extents[channel]; at[channel]++) {
     row[at[channel]] = 0;
     for (at[key] = 0; at[key] < j->extents[key]; at[key]++)

@@ -121,6 +121,6 @@ sym sym_check(sym index, sym size, int site) {
                                 .args = (sym[]){index, size}, .value.i = site});
 }
 
-sym sym_result(sym_pool *pool, dtype type) {
-  return sym_intern(&(sym_node){pool, SYM_RESULT, .type = dtype_widened(type)});
+sym sym_result(sym_pool *pool, dtype type, int which) {
+  return sym_intern(&(sym_node){pool, SYM_RESULT, .type = dtype_widened(type), .value.i = which});
 }

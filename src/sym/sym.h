@@ -22,7 +22,7 @@ typedef enum {
   SYM_INDEX,   // the position on loop axis value.i, from 0 to below args[0]
   SYM_LOAD,    // element args of `source`, whose kind the user of the pool knows
   SYM_CHECK,   // checked_index(args); a bad one gives 0 and fails the run, naming site value.i
-  SYM_RESULT,  // what the enclosing reduction produced
+  SYM_RESULT,  // result value.i of the enclosing reduction
 } sym_kind;
 
 enum {
@@ -82,7 +82,7 @@ sym sym_var(sym_pool *pool, sym_variable variable);
 sym sym_index(int axis, sym extent);
 sym sym_load(sym_pool *pool, const void *source, dtype stored, int count, const sym *index);
 sym sym_check(sym index, sym size, int site);
-sym sym_result(sym_pool *pool, dtype type);
+sym sym_result(sym_pool *pool, dtype type, int which);
 
 // Arithmetic on two integers, or on two floats of one type.
 sym sym_add(sym a, sym b);

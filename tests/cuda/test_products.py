@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_close, check, kernels, model, normal, oracle
+from support import HAS_GPU, assert_close, check, kernels, model, normal, oracle
 
 import pliant
 
@@ -132,3 +132,56 @@ def test_a_mask_constant_saturates_in_fp16():
 
 def test_a_product_with_one_fixed_row_compiles():
     check(model("float[1, 8] x", "y = MatMul(x, w)", w=normal(8, 8)), [{"x": normal(1, 8)}], "cuda")
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_long_sum_with_few_rows_is_split_and_gives_the_same_bits_each_time(precision):
+    data = model(
+        "float[T, 2048] x, float[T, 96] r",
+        "p = MatMul(x, w) y = Add(p, r)",
+        w=normal(2048, 96, scale=0.02),
+    )
+    calls = [{"x": normal(rows, 2048), "r": normal(rows, 96)} for rows in (1, 20, 70, 400)]
+    engine = check(data, calls, "cuda", precision, TOLERANCES[precision])
+    for inputs in calls[:2]:
+        assert np.array_equal(engine.run(inputs)["y"], engine.run(inputs)["y"])
+
+
+def test_a_product_of_two_inputs_is_right_in_fp16():
+    data = model("float[B, M, K] a, float[B, K, N] b", "y = MatMul(a, b)")
+    sizes = [(1, 1, 1, 1), (2, 70, 200, 37), (1, 300, 30, 260), (1, 3, 0, 4), (1, 5, 3000, 9)]
+    calls = [{"a": normal(b, m, k), "b": normal(b, k, n)} for b, m, k, n in sizes]
+    check(data, calls, "cuda", "fp16", TOLERANCES["fp16"], variants=1)
+
+
+def test_an_exact_product_is_nearly_as_exact_in_fp16_as_in_fp32():
+    data = model(
+        "float[T, 1024] x", "p = MatMul(x, w) y = CumSum(p, one)", w=normal(1024, 72), one=1
+    )
+    check(data, [{"x": np.abs(normal(rows, 1024))} for rows in (2, 40, 300)], "cuda", "fp16", 2e-6)
+
+
+@pytest.mark.parametrize("head", [8, 32, 64, 96, 128])
+def test_attention_is_right_for_each_head_size_with_few_queries_and_many(head):
+    data = model(
+        f"float[B, T, {head}] q, float[B, S, {head}] k",
+        """kt = Transpose<perm=[0, 2, 1]>(k) s = MatMul(q, kt) scaled = Mul(s, scale)
+        p = Softmax(scaled) y = MatMul(p, k)""",
+        scale=head**-0.5,
+    )
+    sizes = [(1, 3, 5), (1, 70, 200), (5, 130, 129), *([(40, 700, 333)] if HAS_GPU else [])]
+    calls = [{"q": normal(b, t, head), "k": normal(b, s, head, scale=1.1)} for b, t, s in sizes]
+    assert kernels(check(data, calls, "cuda", "fp16", TOLERANCES["fp16"]))["attention"] == 1
+
+
+@pytest.mark.parametrize("operator", ["Sigmoid", "Tanh", "Sin", "Exp", "Softplus", "Gelu"])
+@pytest.mark.parametrize("scale", [1e-3, 3.0])
+def test_the_fast_forms_of_activations_lose_no_more_than_fp16_does(operator, scale):
+    data = model(
+        "float[T, 16] x",
+        f"p = MatMul(x, same) a = {operator}(p) y = MatMul(a, same)",
+        opset=20,
+        same=np.eye(16, dtype=np.float32),
+    )
+    x = np.linspace(-scale, scale, 640).astype(np.float16).astype(np.float32).reshape(-1, 16)
+    check(data, [{"x": x}], "cuda", "fp16", 1e-3)

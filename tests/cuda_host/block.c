@@ -10,7 +10,9 @@
 #include <string.h>
 #include <ucontext.h>
 
-enum { WARP = 32, MOST_THREADS = 256, STACK_BYTES = 256 << 10 };
+#include "base/clock.h"
+
+enum { WARP = 32, MOST_THREADS = 256, STACK_BYTES = 256 << 10, GUARD = 4096 };
 
 typedef enum { READY, AT_WARP_BARRIER, AT_BLOCK_BARRIER, DONE } fibre_state;
 
@@ -33,6 +35,8 @@ static void pause_as(fibre_state state) {
 
 static void sync_block(void) { pause_as(AT_BLOCK_BARRIER); }
 static void sync_warp(void) { pause_as(AT_WARP_BARRIER); }
+
+static unsigned long long nanoseconds(void) { return (unsigned long long)(clock_seconds() * 1e9); }
 
 static void fibre_main(void) {
   for (;;) {
@@ -79,11 +83,13 @@ void run_grid(host_kernel *kernel, const void *arguments, unsigned blocks, unsig
   running = kernel;
   running_arguments = arguments;
   block = (host_block){
-      .grid = {blocks}, .shared = aligned_alloc(128, shared_bytes + 128), sync_block, sync_warp};
+      .grid = {blocks}, .shared = aligned_alloc(128, shared_bytes + GUARD), sync_block, sync_warp, nanoseconds};
   if (!block.shared || threads > MOST_THREADS) abort();
   for (block.block.x = 0; block.block.x < blocks; block.block.x++) {
-    memset(block.shared, 0xFF, shared_bytes); // NaN in every float type
+    memset(block.shared, 0xFF, shared_bytes + GUARD); // NaN in every float type
     run_block(threads);
+    for (int k = 0; k < GUARD; k++)
+      if (block.shared[shared_bytes + k] != (char)0xFF) abort();
   }
   free(block.shared);
 }

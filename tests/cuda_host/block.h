@@ -10,6 +10,7 @@ typedef struct {
   host_index thread, block, grid;
   char *shared;
   void (*sync_block)(void), (*sync_warp)(void);
+  unsigned long long (*nanoseconds)(void);
 } host_block;
 
 typedef void host_kernel(const host_block *block, const void *arguments);

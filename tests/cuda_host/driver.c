@@ -20,13 +20,15 @@
 enum {
   INVALID_VALUE = 1,
   INVALID_CONTEXT = 201,
+  NOT_READY = 600,
   PAGE = 4096,
   MOST_ALLOCATIONS = 4096,
-  MOST_NODES = 2048
+  MOST_NODES = 2048,
+  MOST_LEADERS = 8,
 };
 
 // For tests to read and set.
-atomic_int fake_cuda_graphs_made, fake_cuda_live_objects;
+atomic_int fake_cuda_graphs_made, fake_cuda_kernels_reordered, fake_cuda_live_objects;
 int fake_cuda_capability = 90;
 size_t fake_cuda_largest_allocation = (size_t)1 << 30;
 
@@ -38,11 +40,12 @@ typedef struct {
 typedef struct {
   cu_kernel_node node;
   char arguments[4096];
+  int leaders[MOST_LEADERS], leader_count;
 } launch;
 
 typedef struct {
   launch *launches;
-  int count, edges;
+  int count;
 } graph;
 
 static allocation allocations[MOST_ALLOCATIONS];
@@ -111,16 +114,20 @@ int cuGetErrorString(int error, const char **text) {
   return !(*text = error == INVALID_CONTEXT ? "invalid context" : "invalid value");
 }
 
+static int most_shared_bytes(void) {
+  static const int kilobytes[100] = {[70] = 96, [75] = 64, [80] = 163, [86] = 99, [90] = 227};
+  return kilobytes[fake_cuda_capability] << 10;
+}
+
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
   (void)device;
   if (attribute == CU_MULTIPROCESSORS) return give(value, 8);
+  if (attribute == CU_KILOHERTZ || attribute == CU_MEMORY_KILOHERTZ) return give(value, 1000000);
+  if (attribute == CU_MEMORY_BITS) return give(value, 256);
   if (attribute == CU_CAPABILITY_MAJOR) return give(value, fake_cuda_capability / 10);
   if (attribute == CU_CAPABILITY_MINOR) return give(value, fake_cuda_capability % 10);
   if (attribute != CU_MOST_SHARED_BYTES) return INVALID_VALUE;
-  return give(value, (fake_cuda_capability == 75   ? 64
-                      : fake_cuda_capability == 70 ? 96
-                                                   : 227)
-                         << 10);
+  return give(value, most_shared_bytes());
 }
 
 int cuMemAlloc_v2(void **memory, size_t size) {
@@ -173,6 +180,12 @@ int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t size, void *stream) 
 int cuMemcpyDtoDAsync_v2(void *to, const void *from, size_t size, void *stream) {
   return copy(to, from, size, true, true);
 }
+int cuMemsetD8Async(void *to, unsigned char value, size_t size, void *stream) {
+  NEEDS_CONTEXT;
+  open_memory();
+  return close_memory(find(to, size) ? !memset(to, value, size) : INVALID_VALUE);
+}
+int cuStreamQuery(void *stream) { return NOT_READY; }
 int cuMemHostAlloc(void **memory, size_t size, unsigned flags) { return create(memory, size); }
 int cuMemFreeHost(void *memory) { return destroy(memory); }
 int cuStreamCreate(void **stream, unsigned flags) { return create(stream, 1); }
@@ -182,9 +195,8 @@ int cuStreamWaitEvent(void *stream, void *event, unsigned flags) { return !event
 int cuEventCreate(void **event, unsigned flags) { return create(event, 1); }
 int cuEventDestroy_v2(void *event) { return destroy(event); }
 int cuEventRecord(void *event, void *stream) { return !event; }
-int cuEventElapsedTime(float *milliseconds, void *start, void *end) { return !(*milliseconds = 1); }
 int cuFuncSetAttribute(void *function, int attribute, int value) {
-  return value > (fake_cuda_capability == 75 ? 64 : 227) << 10;
+  return attribute == CU_DYNAMIC_SHARED_BYTES && value > most_shared_bytes() - 1024;
 }
 int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, void *function, int threads,
                                                 size_t shared) {
@@ -221,11 +233,6 @@ static int run(const cu_kernel_node *n, const void *arguments) {
   return close_memory(0);
 }
 
-int cuLaunchKernel(void *function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
-                   unsigned bz, unsigned shared, void *stream, void **arguments, void **extra) {
-  return run(&(cu_kernel_node){function, {gx}, {bx}, shared}, *arguments);
-}
-
 int cuGraphCreate(graph **g, unsigned flags) {
   int result = create((void **)g, sizeof **g);
   return result ? result : !((*g)->launches = calloc(MOST_NODES, sizeof(launch)));
@@ -242,21 +249,33 @@ int cuGraphAddKernelNode(void **node, graph *g, const void **after, size_t count
   launch *l = *node = &g->launches[g->count++];
   l->node = *n;
   memcpy(l->arguments, *n->arguments, *(const unsigned *)dlsym(n->function, "argument_bytes"));
-  g->edges += count && *after == l - 1;
+  for (size_t k = 0; k < count; k++) l->leaders[l->leader_count++] = (int)((const launch *)after[k] - g->launches);
   return 0;
 }
 
 int cuGraphAddDependencies_v2(graph *g, launch *const *from, launch *const *to, const cu_edge *edge,
                               size_t count) {
-  g->edges += *from + 1 == *to;
+  (*to)->leaders[(*to)->leader_count++] = (int)(*from - g->launches);
   return fake_cuda_capability < 90 ? INVALID_VALUE : 0;
 }
 
+static bool is_ready(const launch *l, const bool *placed) {
+  for (int k = 0; k < l->leader_count; k++)
+    if (!placed[l->leaders[k]]) return false;
+  return true;
+}
+
+// Always takes the last kernel that may run, so that a missing edge gives a wrong result.
 int cuGraphInstantiate_v2(graph **copy, const graph *g, void **failed, char *log, size_t size) {
-  if (g->edges != g->count - 1 || cuGraphCreate(copy, 0))
-    return INVALID_VALUE; // it must be one chain
-  memcpy((*copy)->launches, g->launches, (size_t)g->count * sizeof(launch));
-  (*copy)->count = g->count;
+  if (cuGraphCreate(copy, 0)) return INVALID_VALUE;
+  bool placed[MOST_NODES] = {0};
+  for (int *count = &(*copy)->count; *count < g->count; ++*count) {
+    int next = g->count - 1;
+    while (placed[next] || !is_ready(&g->launches[next], placed)) next--;
+    placed[next] = true;
+    (*copy)->launches[*count] = g->launches[next];
+    fake_cuda_kernels_reordered += next != *count;
+  }
   fake_cuda_graphs_made++;
   return 0;
 }

@@ -72,11 +72,12 @@ static void write_file(const char *folder, const char *name, const char *text, c
 }
 
 static int compile_for_host(program *p, const char *folder) {
-  for (int k = 0; k < p->header_count; k++)
-    write_file(folder, p->names[k],
-               strstr(p->names[k], "arch.cuh") ? "#include \"" HOST_FOLDER "/arch.cuh\""
-                                               : p->headers[k],
-               "");
+  for (int k = 0; k < p->header_count; k++) {
+    const char *replaced = strstr(p->names[k], "arch/");
+    char include[512];
+    snprintf(include, sizeof include, "#include \"" HOST_FOLDER "/%s\"", replaced ? replaced : "");
+    write_file(folder, p->names[k], replaced ? include : p->headers[k], "");
+  }
   write_file(folder, "kernel.cc", p->source, ENTRY);
   char source[256], output[256];
   snprintf(source, sizeof source, "%s/kernel.cc", folder);

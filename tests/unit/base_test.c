@@ -58,10 +58,10 @@ static void buffers_that_are_alive_together_never_overlap(void **state) {
   for (int round = 0; round < 300; round++) {
     arena a = {0};
     plan_buffers buffers = {0};
-    scalar sizes[COUNT];
+    int64_t sizes[COUNT];
     int64_t last[COUNT], offsets[COUNT], sum = 0;
     for (int k = 0; k < COUNT; k++) {
-      sum += sizes[k].i = between(0, 3) * between(0, 5000);
+      sum += sizes[k] = between(0, 3) * between(0, 5000);
       last[k] = k + between(1, 5);
       PUSH(&a, buffers, (plan_buffer){.bytes_slot = k});
     }
@@ -71,9 +71,9 @@ static void buffers_that_are_alive_together_never_overlap(void **state) {
     int64_t total = plan_place_scratch(&buffers, sizes, offsets, (int[2 * COUNT]){0});
     assert_true(total < sum * 2 / 3);
     for (int i = 0; i < COUNT; i++) {
-      assert_true(offsets[i] % PLAN_ALIGNMENT == 0 && offsets[i] + sizes[i].i <= total);
+      assert_true(offsets[i] % PLAN_ALIGNMENT == 0 && offsets[i] + sizes[i] <= total);
       EACH(j, buffers.items[i].conflicts)
-        assert_true(min64(offsets[i] + sizes[i].i, offsets[*j] + sizes[*j].i) <=
+        assert_true(min64(offsets[i] + sizes[i], offsets[*j] + sizes[*j]) <=
                     max64(offsets[i], offsets[*j]));
     }
     arena_free(&a);

@@ -1,163 +1,299 @@
 // Flash attention. Each warp takes 16 queries through the keys, a tile at a time, and keeps a
 // running maximum and sum per query, so no score is ever stored.
+//
+// A block is two groups of four warps. If there are queries enough to fill the GPU, each group has
+// its own. Otherwise both have the same, each takes half of the keys, and they merge at the end.
 #pragma once
 
 #include "cuda/kernels/product.cuh"
 
-// COUNT rows of WIDTH elements in shared memory, padded with zeros to four whole chunks.
-// The odd pitch puts eight rows in different banks.
+// COUNT rows of WIDTH elements in shared memory, padded with zeros to whole panels.
 template <class K, int COUNT, int WIDTH> struct rows_tile {
   typedef typename K::Operand::stored stored;
   enum {
-    USED = WIDTH * sizeof(stored) / CHUNK,
-    CHUNKS = (USED + 3) / 4 * 4,
-    PITCH = (CHUNKS + 1) * CHUNK,
-    BYTES = COUNT * PITCH,
+    USED = WIDTH * sizeof(stored),
+    PITCH = USED <= 32 ? 32 : USED <= 64 ? 64 : 128,
+    PANELS = (USED + PITCH - 1) / PITCH,
+    PANEL = COUNT * PITCH,
+    BYTES = (PANELS * PANEL + 1023) / 1024 * 1024,
+    CHUNKS = PITCH / CHUNK,
+    PER_PASS = THREADS / CHUNKS,
   };
-  char *memory;
+  uint32_t start;
 
-  INLINE char *at(int row, int chunk) const { return memory + row * PITCH + chunk * CHUNK; }
+  INLINE uint32_t at(int row, int byte) const {
+    return swizzled<PITCH>(start + byte / PITCH * PANEL + row * PITCH + byte % PITCH);
+  }
+  INLINE strip<PITCH> strip_at(int number) const {
+    return {start, number * STRIP / PITCH * PANEL + number * STRIP % PITCH};
+  }
 
-  INLINE void copy(const stored *rows, int64_t stride, int64_t first, int64_t count) const {
-    for (int k = (int)threadIdx.x; k < COUNT * CHUNKS; k += THREADS) {
-      int row = k / CHUNKS, chunk = k % CHUNKS;
-      bool valid = first + row < count && chunk < USED;
-      copy_async(at(row, chunk),
-                 valid ? (const char *)(rows + (first + row) * stride) + chunk * CHUNK
-                       : (const char *)rows,
-                 valid);
-    }
+  INLINE void copy(const stored *rows, int64_t stride, int64_t first, int64_t end) const {
+    int row = (int)threadIdx.x / CHUNKS, byte = (int)threadIdx.x % CHUNKS * CHUNK;
+    int count = (int)least<int64_t>(end - first, COUNT);
+    const char *from = (const char *)(rows + (first + row) * stride) + byte;
+    if (COUNT < PER_PASS && row >= COUNT) return;
+    UNROLLED(int k = 0; k < COUNT; k += PER_PASS, from += PER_PASS * stride * sizeof(stored))
+      UNROLLED(int panel = 0; panel < PANELS; panel++)
+        copy_async(at(row, byte) + k * PITCH + panel * PANEL, from + panel * PITCH,
+                   row + k < count && panel * PITCH + byte < USED);
   }
 };
 
+// Adds the weights p of 8 * N keys times their rows of V, from `first`.
 template <class K, int N, int C, class Tile>
-INLINE void add_weighted_values(float (&sums)[C][4], float (&p)[N][4], Tile values) {
+INLINE void add_weighted_values(float *sums, float *p, Tile values, int first) {
   typedef typename K::Operand E;
-#if LEVEL >= 80
   // The layout of two blocks of sums is that of one operand, so the weights stay in registers.
-  if constexpr (K::MATH != MATH_PLAIN) {
-    UNROLLED(int n = 0; n < N; n += 4) {
-      uint32_t a[2][4], b[4];
-      UNROLLED(int k = 0; k < 8; k++)
-        a[k / 4][k % 4] = E::narrow(p[n + k / 2][k % 2 * 2]) |
-                          (uint32_t)E::narrow(p[n + k / 2][k % 2 * 2 + 1]) << 16;
-      UNROLLED(int c = 0; c < C; c++) {
-        load_matrices<true>(b, values.at(8 * n + lane_id(), c));
-        mma<K::MATH>(sums[c], a[0], b[0], b[1]);
-        mma<K::MATH>(sums[c], a[1], b[2], b[3]);
-      }
-    }
-    return;
-  }
+  if constexpr (K::MATH >= MATH_MMA) {
+#if LEVEL >= 80
+    fragment<K> weights[N / 2], b;
+    UNROLLED(int k = 0; k < 2 * N; k++) weights[k / 4].high[k % 4] = E::join(p[2 * k], p[2 * k + 1]);
+    team<K>::template settle<4 * C>(sums);
+    team<K>::begin();
+    UNROLLED(int n = 0; n < N / 2; n++) {
+#if LEVEL == 90
+      if constexpr (K::MATH == MATH_WARPGROUP)
+        warpgroup<8 * C>::template add<K::BFLOAT>(
+            sums, weights[n].high,
+            describe<Tile::PITCH>((values.start + first * Tile::PITCH) / CHUNK + n * Tile::PITCH, Tile::PANEL, 8 * Tile::PITCH));
 #endif
-  UNROLLED(int n = 0; n < 2 * N; n++)
-#pragma unroll 1
-    for (int holder = 0; holder < 4; holder++) {
-      float top = __shfl_sync(~0U, p[n / 2][n % 2], lane_id() / 4 * 4 + holder);
-      float bottom = __shfl_sync(~0U, p[n / 2][n % 2 + 2], lane_id() / 4 * 4 + holder);
-      auto *row =
-          (const pack<typename E::stored, 2> *)values.at(n / 2 * 8 + 2 * holder + n % 2, 0) +
-          lane_id() % 4;
-      UNROLLED(int c = 0; c < C; c++) {
-        pack<typename E::stored, 2> v = row[4 * c];
-        UNROLLED(int k = 0; k < 4; k++)
-          sums[c][k] = fmaf(k < 2 ? top : bottom, E::widen(v.at[k % 2]), sums[c][k]);
+      UNROLLED(int c = 0; K::MATH == MATH_MMA && c < C; c++) {
+        if (c % 2 == 0)
+          load_matrices<true>(b.high, values.at(first + 16 * n + lane_id() % 16, (c + lane_id() / 16) * CHUNK));
+        weights[n].multiply(sums + 4 * c, b, c % 2 * 2);
       }
     }
+    team<K>::template end<0>();
+    team<K>::template settle<4 * C>(sums);
+  } else if constexpr (K::MATH == MATH_SPLIT) {
+    // The order of the terms is free, so a lane's two keys stand for terms lane % 4 and 4 more.
+    UNROLLED(int n = 0; n < N; n++) {
+      fragment<K> weights, b = {};
+      UNROLLED(int k = 0; k < 4; k++) weights.high[k] = float_bits(p[4 * n + k % 2 * 2 + k / 2]);
+      weights.prepare();
+      UNROLLED(int c = 0; c < C; c++) {
+        UNROLLED(int k = 0; k < 2; k++)
+          b.high[k] = *(const uint32_t *)(shared_memory() + values.at(first + 8 * n + lane_id() % 4 * 2 + k, (8 * c + lane_id() / 4) * 4));
+        b.prepare();
+        weights.multiply(sums + 4 * c, b, 0);
+      }
+    }
+#endif
+  } else {
+    UNROLLED(int n = 0; n < 2 * N; n++)
+      ROLLED(int holder = 0; holder < 4; holder++) {
+        float top = __shfl_sync(~0U, p[n / 2 * 4 + n % 2], lane_id() / 4 * 4 + holder);
+        float bottom = __shfl_sync(~0U, p[n / 2 * 4 + n % 2 + 2], lane_id() / 4 * 4 + holder);
+        UNROLLED(int c = 0; c < C; c++) {
+          auto v = *(const loaded<E, 2> *)(shared_memory() + values.at(first + n / 2 * 8 + 2 * holder + n % 2,
+                                    (8 * c + lane_id() % 4 * 2) * sizeof(typename E::stored)));
+          UNROLLED(int k = 0; k < 4; k++) sums[4 * c + k] = fmaf(k < 2 ? top : bottom, v[k % 2], sums[4 * c + k]);
+        }
+      }
+  }
 }
 
-// One of a lane's two queries.
-struct running_softmax {
-  float peak, sum;
+// One of a lane's two queries. A score is K::scale() times what K::Value gives.
+template <class K> struct running_softmax {
+  float peak = minus_infinity(), sum = 0;
 
-  // Turns this query's products into weights, and rescales what has been summed so far.
-  template <class K, int N, int C>
-  INLINE void update(int64_t *i, int64_t first_key, int half, float (&p)[N][4],
-                     float (&sums)[C][4]) {
-    auto fast_exp = [](float x) { return K::MATH == MATH_PLAIN ? expf(x) : __expf(x); };
-    float highest = peak;
-    UNROLLED(int n = 0; n < 2 * N; n++) {
-      float &score = p[n / 2][2 * half + n % 2];
-      int64_t key = first_key + n / 2 * 8 + lane_id() % 4 * 2 + n % 2;
-      i[K::COLUMN + 1] = op_IMIN<int64_t>(key, K::keys() - 1);
-      K::value(i, &score, &score);
-      if (key >= K::keys()) score = minus_infinity();
-      highest = fmaxf(highest, score);
-    }
-    highest = across_lanes<4>(highest, [](float a, float b) { return fmaxf(a, b); });
-    // While every key so far is masked out, there is nothing to subtract.
-    float base = highest == minus_infinity() ? 0 : highest, decay = fast_exp(peak - base);
-    peak = highest;
+  static INLINE float weight(float value, float base) {
+    if (K::MATH < MATH_MMA) return expf((value - base) * K::scale());
+    // A mask may be so large that scaling it first would overflow.
+    float scale = K::scale() * LOG2_E;
+    return approximate_ex2(K::IS_BARE ? fmaf(value, scale, -base * scale) : (value - base) * scale);
+  }
+
+  // While every key so far is masked out, there is nothing to subtract.
+  INLINE float base() const { return peak == minus_infinity() ? 0 : peak; }
+
+  // Raises the peak, and rescales what has been summed so far.
+  template <int C> INLINE void raise(float highest, float *sums) {
+    float before = peak;
+    peak = fmaxf(peak, highest);
+    float decay = K::MATH < MATH_MMA ? weight(before, base()) : approximate_ex2((before - base()) * (K::scale() * LOG2_E));
     sum *= decay;
-    UNROLLED(int n = 0; n < 2 * N; n++)
-      sum += p[n / 2][2 * half + n % 2] = fast_exp(p[n / 2][2 * half + n % 2] - base);
-    UNROLLED(int c = 0; c < 2 * C; c++) sums[c / 2][2 * half + c % 2] *= decay;
+    UNROLLED(int c = 0; c < 2 * C; c++) sums[c / 2 * 4 + c % 2] *= decay;
+  }
+
+  // Turns this query's values into weights.
+  template <int N, int C> INLINE void update(float *p, float *sums) {
+    float highest[2] = {p[0], p[1]}, more[2] = {};
+    UNROLLED(int n = 2; n < 2 * N; n++) highest[n % 2] = fmaxf(highest[n % 2], p[n / 2 * 4 + n % 2]);
+    raise<C>(across_lanes<4>(fmaxf(highest[0], highest[1]), [](float a, float b) { return fmaxf(a, b); }), sums);
+    UNROLLED(int n = 0; n < 2 * N; n++) more[n % 2] += p[n / 2 * 4 + n % 2] = weight(p[n / 2 * 4 + n % 2], base());
+    sum += more[0] + more[1];
   }
 };
 
-template <class K> INLINE void attend(int64_t *i, int64_t first_query) {
+template <class K> struct attender {
   typedef typename K::Operand::stored stored;
-  typedef rows_tile<K, 16 * WARPS, K::INNER> query_tile;
-  typedef rows_tile<K, K::KEYS, K::INNER> key_tile;
-  typedef rows_tile<K, K::KEYS, K::COLUMNS> value_tile;
-  enum { STAGE_BYTES = key_tile::BYTES + value_tile::BYTES };
-  static_assert(query_tile::BYTES + 2 * STAGE_BYTES <= K::SHARED_BYTES, "the tiles fit");
-  query_tile queries = {shared_memory()};
-  auto keys = [&](int64_t turn) {
-    return key_tile{shared_memory() + query_tile::BYTES + turn % 2 * STAGE_BYTES};
+  typedef rows_tile<K, K::MOST_QUERIES, K::INNER> query_tile;
+  typedef rows_tile<K, 2 * K::KEYS, K::INNER> key_tile;
+  typedef rows_tile<K, 2 * K::KEYS, K::COLUMNS> value_tile;
+  enum {
+    N = K::KEYS / 8,
+    C = K::PADDED_COLUMNS / 8,
+    QUERY = K::COLUMN - 1,
+    KEY = K::COLUMN + 1,
+    STAGE = key_tile::BYTES + value_tile::BYTES,
+    PER_KEY = K::PER_KEY ? K::PER_KEY : 1,
   };
-  auto values = [&](int64_t turn) { return value_tile{keys(turn).memory + key_tile::BYTES}; };
-  const stored *k_rows = (const stored *)K::b_data() + K::b_start(i),
-               *v_rows = (const stored *)K::v_data() + K::v_start(i);
-  auto fetch = [&](int64_t turn) {
-    if (turn * K::KEYS < K::keys()) {
-      keys(turn).copy(k_rows, K::b_stride(), turn * K::KEYS, K::keys());
-      values(turn).copy(v_rows, K::v_stride(), turn * K::KEYS, K::keys());
+  static_assert(query_tile::BYTES + 2 * STAGE + 2 * K::PER_KEY * 2 * K::KEYS * 4 <= K::SHARED_BYTES, "the tiles fit");
+  int64_t i[K::AXES];
+  int keys, query;
+  float sums[4 * C];
+  running_softmax<K> softmax[2];
+  typename K::Value::Fixed of_query[2];
+
+  static INLINE key_tile keys_of(int turn) { return {query_tile::BYTES + (uint32_t)turn % 2 * STAGE}; }
+  static INLINE value_tile values_of(int turn) { return {keys_of(turn).start + key_tile::BYTES}; }
+  // The parts of the score that depend only on the key, such as a padding mask.
+  static INLINE float *per_key(int turn, int which) {
+    return (float *)(shared_memory() + query_tile::BYTES + 2 * STAGE) + (turn % 2 * K::PER_KEY + which) * 2 * K::KEYS;
+  }
+
+  INLINE void seek_query(int half) { i[QUERY] = least(query + 8 * half, (int)K::queries() - 1); }
+  INLINE bool seek_own_key(int turn) {
+    return K::PER_KEY && threadIdx.x < 2 * K::KEYS && (i[KEY] = turn * 2 * K::KEYS + (int)threadIdx.x) < keys;
+  }
+
+  INLINE typename K::PerKey::Loads fetch(int turn) {
+    if (turn * 2 * K::KEYS < keys) {
+      keys_of(turn).copy((const stored *)K::b_data() + K::b_start(i), K::b_stride(), turn * 2 * K::KEYS, keys);
+      values_of(turn).copy((const stored *)K::v_data() + K::v_start(i), K::v_stride(), turn * 2 * K::KEYS, keys);
     }
     commit_copies();
-  };
-  queries.copy((const stored *)K::a_data() + K::a_start(i), K::a_stride(), first_query,
-               K::queries());
-  fetch(0);
+    return seek_own_key(turn) ? K::PerKey::template fetch<false>(i) : typename K::PerKey::Loads{};
+  }
 
-  int64_t query = first_query + 16 * warp_id() + lane_id() / 4;
-  float sums[K::COLUMNS / 8][4] = {};
-  running_softmax softmax[2] = {{minus_infinity(), 0}, {minus_infinity(), 0}};
-  for (int64_t turn = 0; turn * K::KEYS < K::keys(); turn++) {
+  INLINE void publish(int turn, const typename K::PerKey::Loads &loads) {
+    float values[PER_KEY];
+    if (!seek_own_key(turn)) return;
+    K::PerKey::run(i, K::PerKey::fix(i), loads, nullptr, values);
+    UNROLLED(int k = 0; k < K::PER_KEY; k++) per_key(turn, k)[threadIdx.x] = values[k];
+  }
+
+  // Takes K::KEYS keys of a stage, from `first`.
+  INLINE void attend(int turn, int first, int top) {
+    float p[4 * N] = {};
+    team<K>::template settle<4 * N>(p);
+    team<K>::begin();
+#pragma unroll(K::MATH >= MATH_MMA ? 16 : 1)
+    for (int number = 0; number < (key_tile::USED + STRIP - 1) / STRIP; number++)
+      multiply_strip<K, 1, N>(p, query_tile{0}.strip_at(number), top, keys_of(turn).strip_at(number), first);
+    team<K>::template end<0>();
+    team<K>::template settle<4 * N>(p);
+
+    int mine = first + lane_id() % 4 * 2, first_key = turn * 2 * K::KEYS + mine;
+    UNROLLED(int half = 0; !K::IS_BARE && half < 2; half++) {
+      seek_query(half);
+      UNROLLED(int n = 0; n < 2 * N; n++) {
+        float &score = p[n / 2 * 4 + 2 * half + n % 2], given[1 + PER_KEY] = {score};
+        UNROLLED(int k = 0; k < K::PER_KEY; k++)
+          given[1 + k] = ((const pack<float, 2> *)(per_key(turn, k) + mine + n / 2 * 8))->at[n % 2];
+        int key = first_key + n / 2 * 8 + n % 2;
+        i[KEY] = K::Value::HAS_LOADS ? least(key, keys - 1) : key;
+        K::Value::run(i, of_query[half], K::Value::template fetch<false>(i), given, &score);
+      }
+    }
+    if (turn * 2 * K::KEYS + first + K::KEYS > keys)
+      UNROLLED(int k = 0; k < 4 * N; k++) if (k / 4 * 8 + k % 2 >= keys - first_key) p[k] = minus_infinity();
+    UNROLLED(int half = 0; half < 2; half++) softmax[half].template update<N, C>(p + 2 * half, sums + 2 * half);
+    add_weighted_values<K, N, C>(sums, p, values_of(turn), first);
+  }
+
+  // The first group takes over what the second has summed.
+  INLINE void merge_groups(int group) {
+    enum { EACH = THREADS / 2 };
+    static_assert((4 * C + 4) * EACH * 4 <= K::SHARED_BYTES, "the sums fit");
+    float *shared = (float *)shared_memory() + threadIdx.x % EACH;
+    if (group) {
+      UNROLLED(int k = 0; k < 4 * C; k++) shared[(4 + k) * EACH] = sums[k];
+      UNROLLED(int k = 0; k < 4; k++) shared[k * EACH] = k < 2 ? softmax[k % 2].peak : softmax[k % 2].sum;
+    }
+    __syncthreads();
+    UNROLLED(int half = 0; !group && half < 2; half++) {
+      running_softmax<K> &s = softmax[half];
+      s.template raise<C>(shared[half * EACH], sums + 2 * half);
+      float share = s.weight(shared[half * EACH] - s.base(), 0);
+      s.sum += share * shared[(2 + half) * EACH];
+      UNROLLED(int c = 0; c < 2 * C; c++) {
+        int k = c / 2 * 4 + 2 * half + c % 2;
+        sums[k] += share * shared[(4 + k) * EACH];
+      }
+    }
+    __syncthreads();
+  }
+
+  // Sums again with weights of 0, which leaves 0 unless V holds an infinity or a NaN.
+  INLINE void clear_weights(int half) {
+    const stored *row = (const stored *)K::v_data() + K::v_start(i) + lane_id() % 4 * 2;
+    ROLLED(int key = 0; key < keys; key++, row += K::v_stride())
+      UNROLLED(int c = 0; c < K::COLUMNS / 4; c++) {
+        float &sum = sums[c / 2 * 4 + 2 * half + c % 2];
+        sum = (key ? sum : 0) + 0 * K::Operand::widen(row[c / 2 * 8 + c % 2]);
+      }
+  }
+
+  INLINE void store() {
+    UNROLLED(int half = 0; half < 2; half++) {
+      float total = across_lanes<4>(softmax[half].sum, [](float a, float b) { return a + b; });
+      float scale = keys && (!K::CLEARS_NAN || total > 0) ? 1 / total : 0;
+      i[QUERY] = query + 8 * half;
+      if (i[QUERY] >= K::queries()) continue;
+      if (K::CLEARS_NAN && total != total) clear_weights(half);
+      UNROLLED(int c = 0; c < K::COLUMNS / 8; c++) {
+        i[K::COLUMN] = 8 * c + lane_id() % 4 * 2;
+        float results[] = {sums[4 * c + 2 * half] * scale, sums[4 * c + 2 * half + 1] * scale};
+        evaluate<typename K::Store, float>(i, results, nullptr);
+      }
+    }
+  }
+
+  INLINE void run(int first_query, bool shares_keys) {
+    int group = __shfl_sync(~0U, warp_id() / 4, 0), top = shares_keys ? 0 : 64 * group;
+    keys = (int)K::keys();
+    query = first_query + top + warp_id() % 4 * 16 + lane_id() / 4;
+    if (!team<K>::IS_ASYNC) top += warp_id() % 4 * 16;
+    query_tile{0}.copy((const stored *)K::a_data() + K::a_start(i), K::a_stride(), first_query,
+                       least<int64_t>(K::queries(), first_query + (shares_keys ? 64 : 128)));
+    UNROLLED(int k = 0; k < 4 * C; k++) sums[k] = 0;
+    UNROLLED(int half = 0; half < 2; half++) {
+      seek_query(half);
+      softmax[half] = {};
+      if (keys) of_query[half] = K::Value::fix(i);
+    }
+    bool has_queries = first_query + top < K::queries();
+    ROLLED(int turn = -1; turn * 2 * K::KEYS < keys; turn++) {
+      if (turn >= 0) {
+        wait_for_copies<0>();
+#ifdef FENCE
+        if (team<K>::IS_ASYNC) fence_shared_memory();
+#endif
+        __syncthreads();
+      }
+      typename K::PerKey::Loads loads = fetch(turn + 1);
+      int end = turn < 0 || !has_queries ? 0 : least(shares_keys ? (group + 1) * K::KEYS : 2 * K::KEYS, keys - turn * 2 * K::KEYS);
+      ROLLED(int first = shares_keys ? group * K::KEYS : 0; first < end; first += K::KEYS) attend(turn, first, top);
+      publish(turn + 1, loads);
+    }
     wait_for_copies<0>();
     __syncthreads();
-    fetch(turn + 1);
-    float p[1][K::KEYS / 8][4] = {};
-    UNROLLED(int c = 0; c < key_tile::CHUNKS; c += 4)
-      multiply_chunks<K>(
-          p, [&](int row, int chunk) { return queries.at(16 * warp_id() + row, c + chunk); },
-          [&](int row, int chunk) { return keys(turn).at(row, c + chunk); });
-    UNROLLED(int half = 0; half < 2; half++) {
-      i[K::COLUMN - 1] = op_IMIN<int64_t>(query + 8 * half, K::queries() - 1);
-      softmax[half].template update<K>(i, turn * K::KEYS, half, p[0], sums);
-    }
-    add_weighted_values<K>(sums, p[0], values(turn));
+    if (shares_keys && keys > K::KEYS) merge_groups(group);
+    if (!shares_keys || !group) store();
   }
-
-  UNROLLED(int half = 0; half < 2; half++) {
-    float total = across_lanes<4>(softmax[half].sum, [](float a, float b) { return a + b; });
-    float scale = K::keys() ? 1 / total : 0;
-    i[K::COLUMN - 1] = query + 8 * half;
-    UNROLLED(int c = 0; c < K::COLUMNS / 8; c++) {
-      i[K::COLUMN] = 8 * c + lane_id() % 4 * 2;
-      float results[] = {sums[c][2 * half] * scale, sums[c][2 * half + 1] * scale};
-      if (query + 8 * half < K::queries()) K::store(i, results);
-    }
-  }
-  wait_for_copies<0>();
-  __syncthreads();
-}
+};
 
 template <class K> INLINE void run_attention() {
-  uint64_t blocks = (uint64_t)(K::queries() + 16 * WARPS - 1) / (16 * WARPS);
-  for (uint64_t task = blockIdx.x; task < blocks * K::batches_count(); task += gridDim.x) {
-    int64_t i[K::AXES];
-    K::seek_batches((int64_t)(task / blocks), i);
-    attend<K>(i, (int64_t)(task % blocks) * 16 * WARPS);
+  bool shares_keys = K::MOST_QUERIES == 64 || K::batches_count() * ((K::queries() + 63) / 64) <= gridDim.x;
+  uint32_t each = shares_keys ? 64 : 128, blocks = (uint32_t)(K::queries() + each - 1) >> (shares_keys ? 6 : 7);
+  if (is_idle(blocks * K::batches_count())) return;
+  wait_for_leaders();
+  attender<K> a;
+  ROLLED(uint32_t task = blockIdx.x; task < blocks * K::batches_count(); task += gridDim.x) {
+    K::seek_batches(task / blocks, a.i);
+    a.run((int)(task % blocks * each), shares_keys);
   }
 }

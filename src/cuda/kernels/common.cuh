@@ -1,85 +1,35 @@
-// What every kernel uses: types, scalar operations, loads and stores, and the table.
+// What every kernel uses: the table, and the ways to call its generated functions.
 //
 // A generated kernel is a struct K of constants and small functions, passed to one of the templates
-// in the other files. A position is an array `i` with an entry per loop axis. K::value and K::store
-// work on K::LANES neighbouring elements, starting at i.
+// in the other files. A position is an array `i` with an entry per loop axis.
+//
+// K::Value and K::Store work on K::LANES neighbouring elements, starting at i, in three parts:
+//   fix(i)    what stays the same along the axes that the kernel's inner loop walks
+//   fetch(i)  the other loads, which can be started long before they are needed
+//   run(i, fixed, loads, result, out)
 #pragma once
 
-#define PLIANT_KERNEL
-#include "cuda/kernels/arch.cuh"
+#include "cuda/kernels/elements.cuh"
 
-#include "base/half.h"
-#include "sym/scalar_ops.h"
+enum { WARP = 32, WARPS = THREADS / WARP };
 
-#define UNROLLED(...) _Pragma("unroll") for (__VA_ARGS__)
+INLINE int lane_id() { return (int)threadIdx.x % WARP; }
+INLINE int warp_id() { return (int)threadIdx.x / WARP; }
 
-#define DEFINE_OP(NAME, Result, value) \
-  template <class T> INLINE Result op_##NAME(T a, T b = 0) { return (void)b, (Result)(value); }
-#define FLOAT_OP(NAME, arity, value) DEFINE_OP(NAME, T, value)
-#define INT_OP(NAME, arity, value) DEFINE_OP(NAME, int64_t, value)
-FLOAT_OPS(FLOAT_OP)
-FLOAT_TESTS(INT_OP)
-INT_OPS(INT_OP)
+template <class T> constexpr T least(T a, T b) { return a < b ? a : b; }
+template <class T> constexpr T greatest(T a, T b) { return a > b ? a : b; }
 
-// How an element is stored, and what it is computed as.
-#define ELEMENT(name, Stored, Wide, widened, narrowed)                 \
-  struct name {                                                        \
-    typedef Stored stored;                                             \
-    typedef Wide wide;                                                 \
-    static INLINE Wide widen(Stored x) { return (Wide)(widened); }     \
-    static INLINE Stored narrow(Wide x) { return (Stored)(narrowed); } \
-  };
-ELEMENT(as_float32, float, float, x, x)
-ELEMENT(as_float64, double, double, x, x)
-ELEMENT(as_float16, uint16_t, float, widen_half(x), round_to_half(x))
-ELEMENT(as_bfloat16, uint16_t, float, bfloat_to_float(x), bfloat_from_float(x))
-ELEMENT(as_saturating_float16, uint16_t, float, widen_half(x),
-        round_to_half(saturate(x, HALF_LARGEST)))
-ELEMENT(as_saturating_bfloat16, uint16_t, float, bfloat_to_float(x),
-        bfloat_from_float(saturate(x, BFLOAT_LARGEST)))
-ELEMENT(as_bool, uint8_t, int64_t, x != 0, x)
-ELEMENT(as_int8, int8_t, int64_t, x, x)
-ELEMENT(as_int16, int16_t, int64_t, x, x)
-ELEMENT(as_int32, int32_t, int64_t, x, x)
-ELEMENT(as_int64, int64_t, int64_t, x, x)
-ELEMENT(as_uint8, uint8_t, int64_t, x, x)
-ELEMENT(as_uint16, uint16_t, int64_t, x, x)
-ELEMENT(as_uint32, uint32_t, int64_t, x, x)
-ELEMENT(as_uint64, uint64_t, int64_t, x, x)
-
-// N elements that move as one, or as few, 16-byte accesses.
-template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) pack {
-  T at[N];
+// Both divide an unsigned n. The host has made `magic` from d.
+template <uint64_t D> struct over_constant {
+  template <class T> INLINE T operator()(T n) const { return D > (T)-1 ? 0 : n / (T)D; }
 };
 
-template <class E, int N>
-INLINE pack<typename E::wide, N> load(int64_t buffer, int64_t address, bool inside = true) {
-  typedef pack<typename E::stored, N> stored;
-  stored raw = {};
-  if (inside) raw = *(const stored *)((const typename E::stored *)global_pointer(buffer) + address);
-  pack<typename E::wide, N> result;
-  UNROLLED(int k = 0; k < N; k++) result.at[k] = E::widen(raw.at[k]);
-  return result;
-}
-
-template <class E, int N>
-INLINE void save(int64_t buffer, int64_t address, const typename E::wide *values) {
-  typedef pack<typename E::stored, N> stored;
-  stored raw;
-  UNROLLED(int k = 0; k < N; k++) raw.at[k] = E::narrow(values[k]);
-  *(stored *)((typename E::stored *)global_pointer(buffer) + address) = raw;
-}
-
-INLINE double double_from_bits(int64_t bits) {
-  double x;
-  memcpy(&x, &bits, sizeof x);
-  return x;
-}
-
-// n / d for n >= 0, where the host has made `magic` from d.
-INLINE int64_t divide(int64_t n, int64_t d, int64_t magic) {
-  return (int64_t)(__umul64hi((uint64_t)n << 1, (uint64_t)magic) >> ((64 - __clzll(d - 1)) & 63));
-}
+struct over_size {
+  int64_t d, magic;
+  template <class T> INLINE T operator()(T n) const {
+    return (T)(__umul64hi((uint64_t)n << 1, (uint64_t)magic) >> ((64 - __clzll(d - 1)) & 63));
+  }
+};
 
 INLINE int64_t check_index(int64_t index, int64_t size, int64_t flag, int64_t site) {
   index = checked_index(index, size);
@@ -92,21 +42,78 @@ __shared__ int64_t table[ENTRIES];
 
 struct arguments {
   const int64_t *values;
+  uint64_t *times; // when profiling: where to note its start and its end
   int entries[ENTRIES];
 };
 
-// Every thread of every block calls this first, even one with no work: the next kernel waits only
-// for this one, and so for the ones before it only if this one did.
-INLINE void start_kernel(const arguments &a) {
-  for (int k = (int)threadIdx.x; k < ENTRIES; k += THREADS) table[k] = a.values[a.entries[k]];
-  __syncthreads();
-  follow_previous_kernel();
+// Biases and the like have left the cache since the last run.
+INLINE void prefetch_constant(int64_t address, int64_t bytes) {
+  ROLLED(int at = (int)threadIdx.x * 128; at < (int)bytes; at += THREADS * 128)
+    prefetch((const char *)global_pointer(address) + at);
 }
 
-enum { WARP = 32, WARPS = THREADS / WARP };
+template <class K> INLINE void start_kernel(const arguments &a) {
+  if (a.times && !blockIdx.x && !threadIdx.x) a.times[0] = nanoseconds();
+#ifndef LATE
+  start_followers();
+#endif
+  ROLLED(int k = (int)threadIdx.x; k < ENTRIES; k += THREADS) table[k] = a.values[a.entries[k]];
+  __syncthreads();
+  if (!blockIdx.x) K::prefetch_constants();
+}
 
-INLINE int lane_id() { return (int)threadIdx.x % WARP; }
-INLINE int warp_id() { return (int)threadIdx.x / WARP; }
+INLINE void end_kernel(const arguments &a) {
+  if (!a.times) return;
+  __syncthreads();
+  if (!threadIdx.x) atomicMax(a.times + 1, nanoseconds());
+}
+
+// A block with no work leaves at once, to make room. The first still waits: the next kernel waits
+// only for this one, and so for the ones before it only if this one did.
+INLINE bool is_idle(int64_t busy_blocks) {
+  if (!blockIdx.x && busy_blocks <= 0) wait_for_leaders();
+  return blockIdx.x >= busy_blocks;
+}
+
+template <class F, class T> INLINE void evaluate(const int64_t *i, const T *result, T *out) {
+  F::run(i, F::fix(i), F::template fetch<false>(i), result, out);
+}
+
+// Runs F, and calls fix() again only when an axis that it uses has moved.
+template <class K, class F> struct fixer {
+  typename F::Fixed fixed;
+  int64_t at[K::AXES];
+  bool valid = false;
+
+  INLINE void update(const int64_t *i) {
+    UNROLLED(int k = 0; k < K::AXES; k++) if (F::FIXED_AXES >> k & 1) valid &= at[k] == i[k];
+    if (valid) return;
+    UNROLLED(int k = 0; k < K::AXES; k++) if (F::FIXED_AXES >> k & 1) at[k] = i[k];
+    fixed = F::fix(i);
+    valid = true;
+  }
+};
+
+// Calls use(point, loads) on first, first + step, ... below end, with F::BATCH fetches in flight.
+// seek(point) sets i.
+template <class F, class Seek, class Use>
+INLINE void in_batches(int64_t first, int64_t end, int64_t step, int64_t *i, Seek seek, Use use) {
+  ROLLED(int64_t at = first; at < end;) {
+    typename F::Loads loads[F::BATCH];
+    UNROLLED(int k = 0; k < F::BATCH; k++) {
+      if (k && at + k * step >= end) continue;
+      seek(at + k * step);
+      loads[k] = F::template fetch<false>(i);
+    }
+#pragma unroll(F::IS_CHEAP ? F::BATCH : 1)
+    for (int k = 0; k < F::BATCH; k++, at += step) {
+      if (at >= end) continue;
+      seek(at);
+      use(at, loads[F::IS_CHEAP ? k : 0]);
+      UNROLLED(int j = 1; !F::IS_CHEAP && j < F::BATCH; j++) loads[j - 1] = loads[j];
+    }
+  }
+}
 
 // Combines x over each run of WIDTH lanes, in the same order for all.
 template <int WIDTH = WARP, class T, class F> INLINE T across_lanes(T x, F combine) {
@@ -114,5 +121,3 @@ template <int WIDTH = WARP, class T, class F> INLINE T across_lanes(T x, F combi
     x = combine(x, __shfl_xor_sync(~0U, x, distance));
   return x;
 }
-
-INLINE float minus_infinity() { return float_from_bits(0xFF800000); }

@@ -1,150 +1,187 @@
-// Matrix products and convolutions, as implicit GEMM.
+// Matrix products and convolutions. Blocks loop over tiles of the result, and the operands stream
+// through two rings in shared memory.
 //
-// Blocks loop over tiles of the result. Slabs of A and B stream through a ring in shared memory;
-// padding and ragged edges arrive as zeros. The sums then pass through shared memory too, so that
-// the fused stores are wide and in order. The kernel picks its tile size from the sizes in the
-// table.
+// A block takes at most half a multiprocessor. On a large problem, one block multiplies while the
+// other stores. On a small one, the other half holds the next kernel, which fetches its weights
+// while it waits.
 #pragma once
 
-#include "cuda/kernels/product.cuh"
+#include "cuda/kernels/epilogue.cuh"
+#include "cuda/kernels/operands.cuh"
 
-enum { SLAB_CHUNKS = 8, SLAB = SLAB_CHUNKS * CHUNK, ROWS_PER_PASS = THREADS / SLAB_CHUNKS };
+template <bool FIRST, class A, class B> struct either { typedef A type; };
+template <class A, class B> struct either<false, A, B> { typedef B type; };
 
-// Swizzled, so that eight rows read at one chunk fall in different banks.
-INLINE char *slab_at(char *slab, int row, int chunk) {
-  return slab + row * SLAB + (chunk ^ (row & 7)) * CHUNK;
-}
+#if LEVEL >= 90
+__shared__ delivery deliveries[8];
+#endif
 
-// What one thread copies of each slab: the same chunk of a few rows.
-template <class K, int ROWS, int COLUMNS> struct slab_loader {
-  typedef typename K::Operand::stored stored;
+template <class K, class Tile> struct pipeline {
+  typedef typename either<K::PATCH != 0, patch<K, Tile>, gathered<K, Tile, true>>::type A;
+  typedef typename either<K::WEIGHTS, packed<K, Tile>, gathered<K, Tile, false>>::type B;
+  typedef team<K> Team;
   enum {
-    A_ROWS = ROWS / ROWS_PER_PASS,
-    B_ROWS = COLUMNS / ROWS_PER_PASS,
-    BOUNDS = K::BOUNDS ? K::BOUNDS : 1
+    BULK = K::WEIGHTS && LEVEL >= 90, // B comes by the copy engine, and A alone in groups of copies
+    GROUPS = BULK ? Tile::A_STAGES : Tile::B_STAGES,
+    STRIPS = Tile::UNITS * B::PITCH / STRIP,
   };
-  const stored *a[A_ROWS], *b[B_ROWS];
-  typename K::Bound a_bounds[A_ROWS][BOUNDS];
+  static_assert(Tile::A_STAGES * A::BYTES + Tile::B_STAGES * B::BYTES <= K::RING_BYTES, "the rings fit");
+  static_assert(STRIPS % Tile::LAYERS == 0, "the layers have equal shares");
+  A a;
+  B b;
+  uint32_t first_load, loads, steps;
+  bool keeps_weights; // they all fit, and are those of the tile before
 
-  // Rows past the edge repeat the last one. Their sums are never stored.
-  INLINE slab_loader(int64_t *i, int64_t first_row, int64_t first_column) {
-    int row = (int)threadIdx.x / SLAB_CHUNKS;
-    UNROLLED(int k = 0; k < A_ROWS; k++) {
-      K::seek_rows(op_IMIN<int64_t>(first_row + row + k * ROWS_PER_PASS, K::rows_count() - 1), i);
-      a[k] = (const stored *)K::a_data() + K::a_start(i);
-      K::bound_starts(i, a_bounds[k]);
+  INLINE pipeline(const task<K> &t, const task<K> *before, uint32_t parts) : a(t), b(t) {
+    first_load = 0;
+    loads = A::loads();
+    if (K::SPLIT_SUMS && parts > 1) {
+      uint32_t each = (loads + parts - 1) / parts;
+      first_load = t.part * each;
+      loads = least(each, loads - first_load);
     }
-    UNROLLED(int k = 0; k < B_ROWS; k++) {
-      i[K::COLUMN] = op_IMIN<int64_t>(first_column + row + k * ROWS_PER_PASS, K::columns() - 1);
-      b[k] = (const stored *)K::b_data() + K::b_start(i);
+    steps = loads * A::STEPS;
+    keeps_weights = K::WEIGHTS && Tile::LAYERS == 1 && before && steps <= Tile::B_STAGES &&
+                    before->column == t.column && before->batch == t.batch && before->part == t.part;
+  }
+
+  static INLINE uint32_t a_stage(uint32_t load) { return load % Tile::A_STAGES * A::BYTES; }
+  static INLINE uint32_t b_stage(uint32_t step) {
+    return Tile::A_STAGES * A::BYTES + step % Tile::B_STAGES * B::BYTES;
+  }
+
+  INLINE void copy_a(uint32_t load) const {
+    if (load < loads) a.copy(a_stage(load), first_load + load);
+  }
+
+  INLINE void copy_b(uint32_t step) const {
+    if (step >= steps || keeps_weights) return;
+#if LEVEL >= 90
+    if constexpr (BULK) {
+      if (!threadIdx.x) b.deliver(b_stage(step), first_load * A::STEPS + step, deliveries[step % Tile::B_STAGES]);
+    } else
+#endif
+      b.copy(b_stage(step), first_load * A::STEPS + step);
+  }
+
+  // Fills the rings.
+  INLINE void start(bool is_first) const {
+    ROLLED(uint32_t step = 0; BULK && step < Tile::B_STAGES; step++) copy_b(step);
+    if (is_first) wait_for_leaders();
+    ROLLED(uint32_t group = 0; group < GROUPS; group++) {
+      if (group < Tile::A_STAGES) copy_a(group);
+      if (!BULK) copy_b(group);
+      commit_copies();
     }
   }
 
-  INLINE void copy(char *to, uint32_t slab) const {
-    int row = (int)threadIdx.x / SLAB_CHUNKS, chunk = (int)threadIdx.x % SLAB_CHUNKS;
-    uint32_t term = slab * SLAB_CHUNKS + chunk;
-    bool exists = term < (uint32_t)K::terms_count();
-    int64_t i[K::AXES];
-    typename K::Bound shifts[BOUNDS];
-    K::seek_terms(exists ? term : 0, i);
-    K::bound_shifts(i, shifts);
-    int64_t a_shift = K::a_shift(i), b_shift = K::b_shift(i);
-    UNROLLED(int k = 0; k < A_ROWS; k++) {
-      bool inside = exists;
-      UNROLLED(int d = 0; d < K::BOUNDS; d++)
-        inside &= (typename K::Bound)(a_bounds[k][d] + shifts[d]) < K::bound_limit(d);
-      copy_async(slab_at(to, row + k * ROWS_PER_PASS, chunk),
-                 inside ? a[k] + a_shift : (const stored *)K::a_data(), inside);
+  // Takes the stages that the step before this one used, once every thread is done with them.
+  INLINE void refill(uint32_t step, uint32_t load, bool is_new_load) const {
+    if (!step) return;
+    if (Tile::B_STAGES > 1) copy_b(step - 1 + Tile::B_STAGES);
+    if (Tile::A_STAGES > 1 && is_new_load) copy_a(load - 1 + Tile::A_STAGES);
+    if (is_new_load || !BULK) commit_copies();
+  }
+
+  // `parities` has a bit for each of the deliveries.
+  INLINE void multiply(float *sums, uint32_t &parities) const {
+    int id = Team::id();
+    UNROLLED(int k = 0; k < K::SUMS; k++) sums[k] = 0;
+    Team::template settle<Tile::SUMS>(sums);
+    ROLLED(uint32_t step = 0; step < steps; step++) {
+      uint32_t load = step / A::STEPS, within = step % A::STEPS, stage = step % Tile::B_STAGES;
+      if (!within || !BULK) {
+        step ? wait_for_copies<greatest(GROUPS - 2, 0)>() : wait_for_copies<GROUPS - 1>();
+#ifdef FENCE
+        if (Team::IS_ASYNC) fence_shared_memory();
+#endif
+      }
+      if (!within || !Team::IS_ASYNC) __syncthreads();
+      if (!Team::IS_ASYNC) refill(step, load, !within);
+#if LEVEL >= 90
+      if (BULK && !keeps_weights) {
+        deliveries[stage].wait(parities >> stage & 1);
+        parities ^= 1 << stage;
+      }
+#endif
+      Team::begin();
+#pragma unroll(Team::IS_ASYNC ? STRIPS : K::MATH == MATH_MMA ? 2 : 1)
+      for (uint32_t turn = 0; turn < STRIPS / Tile::LAYERS; turn++) {
+        uint32_t number = turn * Tile::LAYERS + Tile::layer(id);
+        multiply_strip<K, Tile::M, Tile::N>(sums, A::strip_at(a_stage(load), within, number), Tile::top(id),
+                                            B::strip_at(b_stage(step), within, number), Tile::left(id));
+      }
+      Team::template end<1>();
+      if (!Team::IS_ASYNC) continue;
+      if (step && (step - 1 + Tile::B_STAGES < steps || (!within && load - 1 + Tile::A_STAGES < loads))) __syncthreads();
+      refill(step, load, !within);
     }
-    UNROLLED(int k = 0; k < B_ROWS; k++)
-      copy_async(slab_at(to, ROWS + row + k * ROWS_PER_PASS, chunk), b[k] + b_shift, exists);
+    Team::wait();
+    Team::template settle<Tile::SUMS>(sums);
+    __syncthreads();
+    if (Tile::LAYERS > 1) join_layers(sums);
+  }
+
+  static INLINE void join_layers(float *sums) {
+    enum { EACH = THREADS / Tile::LAYERS, RUNS = Tile::SUMS / 4 };
+    auto *shared = (pack<float, 4> *)shared_memory() + threadIdx.x;
+    UNROLLED(int k = 0; k < RUNS; k++) save<as_float32, 4>(shared + k * THREADS, sums + 4 * k);
+    __syncthreads();
+    UNROLLED(int layer = 1; layer < Tile::LAYERS; layer++)
+      UNROLLED(int k = 0; k < RUNS; k++) {
+        if (threadIdx.x >= EACH) continue;
+        pack<float, 4> more = shared[k * THREADS + layer * EACH];
+        UNROLLED(int j = 0; j < 4; j++) sums[4 * k + j] += more.at[j];
+      }
+    fence_shared_memory();
+    __syncthreads();
   }
 };
 
-// Leaves one tile's sums in shared memory, in rows of COLUMNS + 8 floats.
-template <class K, int ROWS, int COLUMNS, int WARPS_DOWN>
-INLINE void multiply_tile(int64_t *i, int64_t first_row, int64_t first_column) {
-  enum {
-    M = ROWS / WARPS_DOWN / 16,
-    N = COLUMNS / (WARPS / WARPS_DOWN) / 8,
-    STAGE_BYTES = (ROWS + COLUMNS) * SLAB,
-    STAGES = K::SHARED_BYTES / STAGE_BYTES < 6 ? K::SHARED_BYTES / STAGE_BYTES : 6,
-  };
-  static_assert(STAGES >= 2 && ROWS * (COLUMNS + 8) * 4 <= K::SHARED_BYTES, "the tile fits");
-  char *ring = shared_memory();
-  slab_loader<K, ROWS, COLUMNS> loader(i, first_row, first_column);
-  int slabs = (int)((K::terms_count() + SLAB_CHUNKS - 1) / SLAB_CHUNKS);
-  int top = warp_id() % WARPS_DOWN * 16 * M, left = warp_id() / WARPS_DOWN * 8 * N;
-  float sums[M][N][4] = {};
-
-  // Each turn starts one slab's copy and, once the ring is full, multiplies the oldest.
-#pragma unroll 1
-  for (int ahead = 0, stage = 0; ahead < slabs + STAGES - 1; ahead++) {
-    bool full = ahead >= STAGES - 1;
-    if (full) {
-      wait_for_copies<STAGES - 2>();
-      __syncthreads();
-    }
-    if (ahead < slabs) loader.copy(ring + stage * STAGE_BYTES, ahead);
-    commit_copies();
-    stage = stage + 1 == STAGES ? 0 : stage + 1;
-    if (!full) continue;
-    char *slab = ring + stage * STAGE_BYTES;
-    UNROLLED(int c = 0; c < SLAB_CHUNKS; c += 4)
-      multiply_chunks<K>(
-          sums, [&](int row, int chunk) { return slab_at(slab, top + row, c + chunk); },
-          [&](int row, int chunk) { return slab_at(slab, ROWS + left + row, c + chunk); });
-  }
-
-  __syncthreads();
-  float *out = (float *)ring + (top + lane_id() / 4) * (COLUMNS + 8) + left + lane_id() % 4 * 2;
-  UNROLLED(int m = 0; m < 2 * M; m++)
-    UNROLLED(int n = 0; n < N; n++)
-      *(pack<float, 2> *)(out + 8 * m * (COLUMNS + 8) +
-                          8 * n) = {{sums[m / 2][n][m % 2 * 2], sums[m / 2][n][m % 2 * 2 + 1]}};
-  __syncthreads();
-}
-
-template <class K>
-INLINE void store_tile(int64_t *i, int64_t first_row, int64_t first_column, int rows, int columns) {
-  int across = columns / K::LANES, column = (int)(threadIdx.x & (across - 1)) * K::LANES;
-  i[K::COLUMN] = first_column + column;
-  rows = i[K::COLUMN] < K::columns() ? (int)op_IMIN<int64_t>(rows, K::rows_count() - first_row) : 0;
-  // Unrolled, this loop can keep NVRTC 12.9 busy for ever.
-#pragma unroll 1
-  for (int row = (int)threadIdx.x / across; row < rows; row += THREADS / across) {
-    K::seek_rows(first_row + row, i);
-    pack<float, K::LANES> sums =
-        *(const pack<float, K::LANES> *)((float *)shared_memory() + row * (columns + 8) + column);
-    K::store(i, sums.at);
-  }
-  __syncthreads();
+// The busy blocks bring the weights to the L2 cache between them, if they are few enough to stay.
+template <class K> INLINE void prepare_for_weights(uint32_t busy_blocks) {
+#if LEVEL >= 90
+  if (threadIdx.x < 8) deliveries[threadIdx.x].reset();
+  fence_shared_memory();
+  enum { MOST = 16 << 20, PIECE = 2048 };
+  if (K::weight_bytes() > MOST) return;
+  uint32_t bytes = (uint32_t)K::weight_bytes();
+  ROLLED(uint32_t at = (threadIdx.x % WARP * busy_blocks + blockIdx.x) * PIECE; warp_id() == 1 && at < bytes; at += WARP * busy_blocks * PIECE)
+    prefetch_bulk((const char *)K::b_data() + at, least<uint32_t>(PIECE, bytes - at));
+#endif
 }
 
 template <class K> INLINE void run_contract() {
-  enum { WIDEST = K::WIDEST };
-  auto tiles_of = [](int rows, int columns) {
-    return K::batches_count() * ((K::rows_count() + rows - 1) / rows) *
-           ((K::columns() + columns - 1) / columns);
+  enum { DECODED = 16 };
+  __shared__ task<K> tasks[2 * DECODED];
+  if (is_idle(K::choice().tasks())) return;
+  if constexpr (K::WEIGHTS) prepare_for_weights<K>(least(K::choice().tasks(), gridDim.x));
+  auto with_tile = [](auto f) { K::with_tile(K::choice().variant(), f); };
+  auto share = [&] {
+    tile_share s;
+    with_tile([&](auto tile) { s = share_of<K>(tile); });
+    return s;
   };
-  // The largest tile that still gives most multiprocessors one.
-  bool large = tiles_of(128, WIDEST) >= MULTIPROCESSORS * 3 / 4;
-  bool medium = !large && WIDEST > 32 && tiles_of(64, 64) >= MULTIPROCESSORS / 2;
-  int rows = large ? 128 : medium ? 64 : 32, columns = large ? (int)WIDEST : rows;
-  int64_t tiles = large ? tiles_of(128, WIDEST) : medium ? tiles_of(64, 64) : tiles_of(32, 32);
-  uint64_t across = (uint64_t)(K::columns() + columns - 1) >> (__ffs(columns) - 1);
-
-  for (int64_t tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
-    uint64_t band = (uint64_t)tile / across, down = band / (uint64_t)K::batches_count();
-    int64_t i[K::AXES], first_row = (int64_t)down * rows,
-                        first_column = (int64_t)(tile - band * across) * columns;
-    K::seek_batches((int64_t)(band - down * K::batches_count()), i);
-    if (large)
-      multiply_tile<K, 128, WIDEST, 256 / WIDEST>(i, first_row, first_column);
-    else if (medium)
-      multiply_tile<K, 64, 64, 2>(i, first_row, first_column);
-    else
-      multiply_tile<K, 32, 32, 2>(i, first_row, first_column);
-    store_tile<K>(i, first_row, first_column, rows, columns);
+  float sums[K::SUMS];
+  epilogue<K> stores;
+  uint32_t parities = 0;
+  // The copies for each tile start before the one before it is stored.
+  ROLLED(uint32_t turn = 0;; turn++) {
+    uint32_t parts = K::SPLIT_SUMS ? K::choice().parts() : 1;
+    if (turn % DECODED == 0) {
+      if (threadIdx.x < DECODED)
+        tasks[(turn + threadIdx.x) % (2 * DECODED)].decode(blockIdx.x + (turn + threadIdx.x) * gridDim.x, parts, share().rows, share().columns);
+      __syncthreads();
+    }
+    const task<K> &now = tasks[turn % (2 * DECODED)], *before = turn ? &tasks[(turn - 1) % (2 * DECODED)] : nullptr;
+    bool exists = blockIdx.x + turn * gridDim.x < K::choice().tasks();
+    if (exists) with_tile([&](auto tile) { pipeline<K, decltype(tile)>(now, before, parts).start(!turn); });
+    bool whole = turn;
+    if constexpr (K::SPLIT_SUMS != 0)
+      if (turn && parts > 1) whole = join_parts(sums, *before, share(), parts);
+    if (whole) stores.store(sums, *before, share(), turn - 1);
+    if (!exists) return;
+    stores.prepare(now, share(), turn);
+    with_tile([&](auto tile) { pipeline<K, decltype(tile)>(now, before, parts).multiply(sums, parities); });
   }
 }

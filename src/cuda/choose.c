@@ -1,0 +1,89 @@
+// Chooses a product's tile, and how many parts to split its terms into, by an estimate of the time
+// in clock cycles. The rates are an H200's.
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cuda/tiling.h"
+
+// Bytes per cycle from the L2 cache: to one multiprocessor alone, and to each when all draw.
+#define ALONE_BYTES 60.0
+#define SHARED_BYTES 38.0
+enum { STEP_CYCLES = 150, TILE_CYCLES = 400, JOIN_CYCLES = 2000, PART_CYCLES = 200, MOST_PARTS = 16 };
+
+int tile_box(const product_tiling *t, int rows, int axis) {
+  if (t->window_axes < 2) return rows;
+  if (axis == t->window_axes - 1) return 8;
+  return t->window_axes == 2 ? rows / 8 : (int)(axis ? min64(rows / 8, 8) : max64(rows / 64, 1));
+}
+
+int64_t tile_pixels(const product_tiling *t, int rows) {
+  int64_t pixels = 1;
+  for (int d = 0; d < t->window_axes; d++) pixels *= tile_box(t, rows, d) + t->span[d];
+  return pixels;
+}
+
+int tile_layers(const product_tiling *t, const tile_shape *s) {
+  return (t->math == MATH_WARPGROUP ? 2 : 8) / (s->down * s->across);
+}
+
+int tile_sums(const product_tiling *t, const tile_shape *s) { return s->rows * s->columns * tile_layers(t, s) / 256; }
+
+// To multiply 32 bytes of terms. Narrow tiles are bound by reading shared memory.
+static double strip_cycles(const product_tiling *t, const tile_shape *s) {
+  double area = s->rows * s->columns, read = (s->rows * s->across + s->columns * s->down) / 4.0;
+  if (t->math == MATH_WARPGROUP) return fmax(area / 128, s->rows * (s->across * 64 + s->columns) / 256.0);
+  if (t->math == MATH_PLAIN) return area * 32 / t->element_bytes / 80 + 4 * read;
+  return t->math == MATH_SPLIT ? area / 22 + 1.5 * read : area / 75 + read / 2;
+}
+
+typedef struct {
+  int64_t tiles, loads;
+  double work, bytes; // of one load
+  double store;
+} tile_cost;
+
+static tile_cost cost_of(const product_tiling *t, const tile_shape *s, const int64_t *sizes) {
+  tile_cost c = {sizes[SIZE_OUTER] * ceil_div(sizes[SIZE_COLUMNS], s->columns)};
+  for (int d = 0; d < max64(t->window_axes, 1); d++) c.tiles *= ceil_div(sizes[SIZE_BOX + d], tile_box(t, s->rows, d));
+  int64_t span = t->window_axes ? t->pitch : t->pitch * s->units, terms = span * t->taps;
+  int64_t rows = t->window_axes ? tile_pixels(t, s->rows) : min64(s->rows, sizes[SIZE_BOX]);
+  double steps = (double)terms / (t->pitch * s->units);
+  c.loads = ceil_div(sizes[SIZE_BYTES], span);
+  c.bytes = (double)(rows * span + s->columns * terms);
+  c.work = fmax(fmax((double)terms / 32 * strip_cycles(t, s), c.bytes / ALONE_BYTES), steps * STEP_CYCLES);
+  c.store = tile_sums(t, s) * (t->store_cost + 10) * 2.5;
+  return c;
+}
+
+static double cycles(const tile_cost *c, int64_t parts, int multiprocessors) {
+  double loads = (double)ceil_div(c->loads, parts), turns = (double)ceil_div(c->tiles * parts, multiprocessors);
+  // With two blocks on a multiprocessor, each hides some of the other's waits.
+  double each = loads * c->work * (turns > 1 ? 1 : 1.15) + TILE_CYCLES + c->store / 2;
+  double traffic = (double)(c->tiles * c->loads) * c->bytes / (SHARED_BYTES * multiprocessors);
+  return fmax(turns * each, traffic) + c->store / 2 + (parts > 1 ? JOIN_CYCLES + (double)parts * PART_CYCLES : 0);
+}
+
+int64_t tiling_choose(const product_tiling *t, const gpu_target *target, const int64_t *sizes) {
+  double best = INFINITY;
+  int64_t word = 0;
+  int fk = -1, fp = 0; // TUNE
+  if (getenv("PLIANT_TILE")) sscanf(getenv("PLIANT_TILE"), "%d,%d", &fk, &fp); // TUNE
+  for (int k = 0; k < t->count; k++) {
+    const tile_shape *s = &t->tiles[k];
+    tile_cost c = cost_of(t, s, sizes);
+    int64_t most = 1;
+    if (c.tiles && c.tiles < target->multiprocessors && tile_sums(t, s) <= t->split_sums)
+      most = min64(min64(MOST_PARTS, c.loads), SPLIT_BYTES / (c.tiles * s->rows * s->columns * 4));
+    for (int64_t wanted = 1; wanted == 1 || wanted <= most; wanted += 1 + wanted / 4) {
+      // No part may be empty.
+      int64_t parts = wanted > 1 ? ceil_div(c.loads, ceil_div(c.loads, wanted)) : 1;
+      double time = cycles(&c, parts, target->multiprocessors);
+      if (fk >= 0) time = abs(t->count - 1 - k - fk) * 100 + labs(parts - fp); // TUNE
+      if (time >= best) continue;
+      best = time;
+      word = (int64_t)((uint64_t)(c.tiles * parts) << 32) | parts << 4 | k;
+    }
+  }
+  return word;
+}
