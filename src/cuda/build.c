@@ -114,12 +114,13 @@ static void build_in_context(void *argument) {
 void gpu_build(device *base, plan *p, device_code **result) {
   arena *a = p->module->arena;
   gpu_code *code = *result = NEW(a, gpu_code, 1);
-  *code = (gpu_code){(gpu *)base, p, a, .by_pattern.arena = a};
+  *code = (gpu_code){(gpu *)base, p, a, {.earlier = ((gpu *)base)->constants}, .by_pattern.arena = a};
   fail_on(gpu_enter(code->gpu));
   status *failure = arena_try(build_in_context, code);
   if (code->constants.threads) pool_destroy(code->constants.threads);
   gpu_leave(code->gpu);
   fail_on(failure);
+  code->gpu->constants = &code->constants;
 }
 
 void gpu_release(device *base, device_code *built) {

@@ -9,7 +9,7 @@
 // Bytes per cycle from the L2 cache: to one multiprocessor alone, and to each when all draw.
 #define ALONE_BYTES 60.0
 #define SHARED_BYTES 38.0
-enum { STEP_CYCLES = 150, TILE_CYCLES = 400, JOIN_CYCLES = 2000, PART_CYCLES = 200, MOST_PARTS = 16 };
+enum { STEP_CYCLES = 150, TILE_CYCLES = 400, JOIN_CYCLES = 3500, PART_CYCLES = 200, MOST_PARTS = 16 };
 
 int tile_box(const product_tiling *t, int rows, int axis) {
   if (t->window_axes < 2) return rows;
@@ -24,10 +24,10 @@ int64_t tile_pixels(const product_tiling *t, int rows) {
 }
 
 int tile_layers(const product_tiling *t, const tile_shape *s) {
-  return (t->math == MATH_WARPGROUP ? 2 : 8) / (s->down * s->across);
+  return t->math == MATH_WARPGROUP ? 1 : 8 / (s->down * s->across);
 }
 
-int tile_sums(const product_tiling *t, const tile_shape *s) { return s->rows * s->columns * tile_layers(t, s) / 256; }
+int tile_sums(const product_tiling *t, const tile_shape *s) { return s->rows * s->columns * tile_layers(t, s) / (t->math == MATH_WARPGROUP ? 128 : 256); }
 
 // To multiply 32 bytes of terms. Narrow tiles are bound by reading shared memory.
 static double strip_cycles(const product_tiling *t, const tile_shape *s) {
@@ -52,6 +52,7 @@ static tile_cost cost_of(const product_tiling *t, const tile_shape *s, const int
   c.loads = ceil_div(sizes[SIZE_BYTES], span);
   c.bytes = (double)(rows * span + s->columns * terms);
   c.work = fmax(fmax((double)terms / 32 * strip_cycles(t, s), c.bytes / ALONE_BYTES), steps * STEP_CYCLES);
+  if (t->math != MATH_WARPGROUP) c.work += steps * 4 * STEP_CYCLES;
   c.store = tile_sums(t, s) * (t->store_cost + 10) * 2.5;
   return c;
 }

@@ -1,66 +1,71 @@
-// Puts a plan's constants and packed weights in one block of GPU memory.
+// Puts a plan's constants and packed weights in one block of GPU memory. What several kernels use,
+// or an earlier variant has, is there once.
 #include "cuda/gpu.h"
 
-// Weights that several kernels use are packed once.
 typedef struct {
+  int64_t offset, size;
+  const char *address;
+  // Either its bytes, or what to pack.
+  const void *data;
   const loop_kernel *kernel;
   const weight_layout *layout;
-  int64_t offset;
-  LIST(generated_kernel *) users;
-} packed_weights;
+} tensor;
 
-typedef LIST(packed_weights *) weights_list;
+typedef struct {
+  arena *arena;
+  gpu_constants *constants;
+  LIST(tensor *) fresh;
+  int64_t total, largest_packed;
+} uploader;
 
-static int64_t constant_bytes(const loop_buffer *b) { return b->length->value.i * (int64_t)dtype_size(b->type); }
+// Keys hold addresses of the model's data, or of an earlier variant's, which outlive this one.
+static const tensor *find_or_add(uploader *u, text key, tensor wanted) {
+  for (const gpu_constants *c = u->constants; c; c = c->earlier) {
+    const tensor *known = map_get_bytes(&c->tensors, key.data, key.size);
+    if (known) return known;
+  }
+  tensor *t = arena_copy(u->arena, &wanted, 1, sizeof wanted);
+  t->offset = u->total;
+  u->total += round_up(t->size, PLAN_ALIGNMENT);
+  if (t->kernel) u->largest_packed = max64(u->largest_packed, t->size);
+  map_put_bytes(&u->constants->tensors, key.data, key.size, t);
+  PUSH(u->arena, u->fresh, t);
+  return t;
+}
 
-static weights_list list_weights(const plan *p, int64_t *total) {
-  arena *a = p->module->arena;
-  weights_list list = {0};
-  map known = {.arena = a};
+// The first time round, this only lists the tensors.
+static void set_addresses(uploader *u, plan *p) {
+  EACH(b, p->constants) {
+    tensor t = {.size = (*b)->length->value.i * (int64_t)dtype_size((*b)->type), .data = (*b)->node->data};
+    text key = {.arena = u->arena};
+    text_append(&key, (int64_t[]){(int64_t)(uintptr_t)t.data, t.size}, 2 * sizeof(int64_t));
+    p->addresses[(*b)->id] = find_or_add(u, key, t)->address;
+  }
   EACH(s, p->segments)
     for (int at = 0; at < (*s)->stage->kernels.count; at++) {
       const loop_kernel *k = (*s)->stage->kernels.items[at];
       generated_kernel *generated = &((const gpu_segment *)(*s)->code)->launches[at].generated;
+      const weight_layout *layout = &generated->weights;
       if (!k->weights) continue;
-      text key = weights_key(a, k, &generated->weights);
-      packed_weights *w = map_get_bytes(&known, key.data, key.size);
-      if (!w) {
-        w = arena_copy(a, &(packed_weights){k, &generated->weights, *total}, 1, sizeof *w);
-        *total += round_up(weight_bytes(w->layout), PLAN_ALIGNMENT);
-        map_put_bytes(&known, key.data, key.size, w);
-        PUSH(a, list, w);
-      }
-      PUSH(a, w->users, generated);
+      const tensor *t = find_or_add(u, weights_key(u->arena, k, layout), (tensor){.size = weight_bytes(layout), .kernel = k, .layout = layout});
+      EACH(entry, generated->entries)
+        if (entry->kind == ENTRY_WEIGHTS && t->address) *entry = (table_entry){ENTRY_LITERAL, (int64_t)(uintptr_t)t->address};
     }
-  return list;
-}
-
-// The driver has taken its own copy by the time that this returns.
-static void upload(const gpu *g, void *to, const void *data, int64_t size) {
-  if (size) fail_on(CU(&g->cu, MemcpyHtoDAsync, to, data, (size_t)size, NULL));
 }
 
 void gpu_upload_constants(const gpu *g, plan *p, gpu_constants *c) {
-  int64_t total = 0, largest = 0;
-  weights_list weights = list_weights(p, &total);
-  int64_t offset = total;
-  EACH(b, p->constants) total += round_up(constant_bytes(*b), PLAN_ALIGNMENT);
-  fail_on(gpu_allocate(g, (size_t)total + PLAN_ALIGNMENT, (void **)&c->memory));
-  EACH(b, p->constants) {
-    p->addresses[(*b)->id] = c->memory + offset;
-    upload(g, c->memory + offset, (*b)->node->data, constant_bytes(*b));
-    offset += round_up(constant_bytes(*b), PLAN_ALIGNMENT);
-  }
-  EACH(w, weights) largest = max64(largest, weight_bytes((*w)->layout));
-  void *packed = arena_alloc(&c->staging, (size_t)largest, 1);
-  EACH(w, weights) {
-    char *address = c->memory + (*w)->offset;
-    weights_pack(&c->staging, c->threads, (*w)->kernel, (*w)->layout, packed);
-    upload(g, address, packed, weight_bytes((*w)->layout));
-    EACH(user, (*w)->users)
-      EACH(entry, (*user)->entries)
-        if (entry->kind == ENTRY_WEIGHTS) *entry = (table_entry){ENTRY_LITERAL, (int64_t)(uintptr_t)address};
+  uploader u = {c->tensors.arena = p->module->arena, c};
+  set_addresses(&u, p);
+  fail_on(gpu_allocate(g, (size_t)u.total + PLAN_ALIGNMENT, (void **)&c->memory));
+  void *packed = arena_alloc(&c->staging, (size_t)u.largest_packed, 1);
+  EACH(fresh, u.fresh) {
+    tensor *t = *fresh;
+    t->address = c->memory + t->offset;
+    if (t->kernel) weights_pack(&c->staging, c->threads, t->kernel, t->layout, packed);
+    // The driver has taken its own copy by the time that this returns.
+    if (t->size) fail_on(CU(&g->cu, MemcpyHtoDAsync, c->memory + t->offset, t->kernel ? packed : t->data, (size_t)t->size, NULL));
   }
   arena_free(&c->staging);
+  set_addresses(&u, p);
   fail_on(CU(&g->cu, StreamSynchronize, NULL));
 }

@@ -111,6 +111,7 @@ static const device_functions functions = {
     .allocate = allocate,
     .free = free_memory,
     .copy = copy,
+    .prepare = gpu_prepare_segment,
     .launch = gpu_launch_segment,
     .forget = gpu_forget,
     .finish = finish,

@@ -78,8 +78,9 @@ enum {
   X(GraphExecDestroy, "", (cu_handle))                                                           \
   X(GraphLaunch, "", (cu_handle, cu_handle))
 
-// NULL with a driver older than 12.3.
+// NULL with a driver older than 11.1, and than 12.3.
 #define OPTIONAL_DRIVER_FUNCTIONS(X) \
+  X(GraphUpload, "", (cu_handle, cu_handle)) \
   X(GraphAddDependencies, "_v2",     \
     (cu_handle, const cu_handle *, const cu_handle *, const cu_edge *, size_t))
 

@@ -55,7 +55,7 @@ void emit_seek(emitter *e, const char *name, const sym *extents, int first, int 
 void emit_prefetch(emitter *e);
 
 // function.c
-// `int64_t name(i)`, and `void name(i, Bound *out)`, which gives several values.
+// `int64_t name(i)`, and `void name(i, uint32_t *out)`, which gives several values.
 void emit_function(emitter *e, const char *name, sym value);
 void emit_list(emitter *e, const char *name, const sym *values, int count);
 

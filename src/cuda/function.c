@@ -224,9 +224,9 @@ void emit_list(emitter *e, const char *name, const sym *values, int count) {
   body *b = &start_function(e, (call_form){.lanes = 1})->fix;
   for (int k = 0; k < count; k++) {
     const char *value = name_of(b, values[k], (manner){0});
-    text_printf(place_for(b, false), "out[%d] = (Bound)%s;\n", k, value);
+    text_printf(place_for(b, false), "out[%d] = (uint32_t)%s;\n", k, value);
   }
-  text_printf(&e->out, "  static INLINE void %s(const int64_t *i, Bound *out) {\n%s  }\n", name,
+  text_printf(&e->out, "  static INLINE void %s(const int64_t *i, uint32_t *out) {\n%s  }\n", name,
               text_string(&b->before));
 }
 

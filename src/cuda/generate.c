@@ -123,6 +123,7 @@ generated_kernel generate_kernel(const gpu_target *target, size_table *sizes, co
   case IR_ATTENTION: generate_attention(&g); break;
   default: generate_map(&g);
   }
+  emit_constant(&g.e, "IS_LIGHT", !k->a.buffer);
   emit_prefetch(&g.e);
   g.result.entries = g.e.entries;
   g.result.source = arena_printf(

@@ -1,5 +1,6 @@
 // Describes a contraction to kernels/contract.cuh.
 #include "cuda/generate.h"
+#include <stdlib.h> // TUNE
 
 product_math generate_math(generator *g) {
   static const char *const names[] = {"PLAIN", "TF32", "SPLIT", "MMA", "WARPGROUP"};
@@ -38,30 +39,42 @@ static void emit_choice(generator *g, const char *head, const char *const *value
   text_printf(&g->e.out, "0; }\n");
 }
 
+// Bounds are tested in 32 bits. A position is affine, so it is furthest from 0 at a corner.
+static void limit_position(generator *g, sym position) {
+  sym origin = loop_origin(position, ~0U), far = sym_max(origin, sym_scale(origin, -1));
+  for (int axis = 0; axis < g->extents.count; axis++) {
+    ir_axes last = {0};
+    last.at[axis] = g->extents.at[axis];
+    sym step = sym_sub(loop_origin(sym_substitute(position, last.at), ~0U), origin);
+    far = sym_add(far, sym_max(step, sym_scale(step, -1)));
+  }
+  generate_limit(g, far, 30);
+}
+
 static void emit_bounds(generator *g) {
   const loop_kernel *k = g->k;
   sym *starts = NEW(g->e.arena, sym, k->bounds.count), *shifts = NEW(g->e.arena, sym, k->bounds.count);
   const char **limits = NEW(g->e.arena, const char *, k->bounds.count);
-  bool small = true;
   for (int d = 0; d < k->bounds.count; d++) {
     const loop_bound *bound = &k->bounds.items[d];
     starts[d] = loop_origin(bound->position, ~0U << g->last);
     shifts[d] = sym_sub(bound->position, starts[d]);
-    small &= bound->position->lo > INT32_MIN && bound->position->hi < INT32_MAX && bound->limit->hi < INT32_MAX;
-    limits[d] = emit_uniform(&g->e, bound->limit);
+    limit_position(g, starts[d]);
+    limit_position(g, shifts[d]);
+    limits[d] = emit_uniform(&g->e, sym_min(bound->limit, sym_int(bound->limit->pool, (int64_t)1 << 31)));
   }
   emit_constant(&g->e, "BOUNDS", k->bounds.count);
-  text_printf(&g->e.out, "  typedef %s Bound;\n", small ? "uint32_t" : "uint64_t");
-  emit_choice(g, "INLINE Bound bound_limit(int d)", limits, k->bounds.count);
+  emit_choice(g, "INLINE uint32_t bound_limit(int d)", limits, k->bounds.count);
   emit_list(&g->e, "bound_starts", starts, k->bounds.count);
   emit_list(&g->e, "bound_shifts", shifts, k->bounds.count);
 }
 
 static void emit_window(generator *g, const sliding_window *w, const product_tiling *t, const sym *sizes) {
   arena *a = g->e.arena;
-  const char *extents[MOST_WINDOW_AXES], *spans[MOST_WINDOW_AXES], *lowest[MOST_WINDOW_AXES], *reach[MOST_WINDOW_AXES];
+  const char *strides[MOST_WINDOW_AXES], *extents[MOST_WINDOW_AXES], *spans[MOST_WINDOW_AXES], *lowest[MOST_WINDOW_AXES], *reach[MOST_WINDOW_AXES];
   for (int d = 0; d < t->window_axes; d++) {
     extents[d] = emit_uniform(&g->e, sizes[SIZE_BOX + d]);
+    strides[d] = emit_uniform(&g->e, loop_stride(g->k->a.address, g->last - t->window_axes + d));
     spans[d] = arena_printf(a, "%d", w->span[d]);
     lowest[d] = arena_printf(a, "%d", w->lowest[d]);
     reach[d] = arena_printf(a, "%d", -w->lowest[d]);
@@ -78,6 +91,7 @@ static void emit_window(generator *g, const sliding_window *w, const product_til
   emit_constant(&g->e, "TAPS", t->taps);
   emit_constant(&g->e, "TRUE_TAPS", w->taps);
   emit_constant(&g->e, "CHANNEL_BYTES", sizes[SIZE_BYTES]->value.i);
+  emit_choice(g, "INLINE int64_t a_stride(int d)", strides, t->window_axes);
   emit_choice(g, "constexpr int span(int d)", spans, t->window_axes);
   emit_choice(g, "constexpr int lowest(int d)", lowest, t->window_axes);
   emit_choice(g, "INLINE uint32_t reach(uint32_t tap, int d)", reach, t->window_axes);
@@ -123,7 +137,7 @@ static bool batches_share_a(const loop_kernel *k) {
 }
 
 void generate_contract(generator *g) {
-  enum { WIDEST_TILE = 128, THREE_FIT = 72 << 10 };
+  enum { WIDEST_TILE = 128, SIGNAL_BYTES = 256 };
   const loop_kernel *k = g->k;
   sym columns = g->extents.at[g->last], sizes[PRODUCT_SIZES];
   product_tiling *t = NEW(g->e.arena, product_tiling, 1);
@@ -132,10 +146,10 @@ void generate_contract(generator *g) {
   sliding_window w = find_window(k);
   int lanes = tiling_lanes(columns);
   uint32_t rows = (1U << g->last) - (1U << k->batch_axes);
-  function_needs stores = emit_stores(&g->e, (call_form){g->last, lanes, rows, 16, sym_proves_multiple(columns, lanes) ? NULL : columns}, k);
+  function_needs stores = emit_stores(&g->e, (call_form){g->last, lanes, rows, t->math == MATH_WARPGROUP ? 16 : 8, sym_proves_multiple(columns, lanes) ? NULL : columns}, k);
   int fixed_bytes = 2 * WIDEST_TILE / 8 * stores.fixed_bytes;
   t->store_cost = (int)round_up(stores.cost, 8);
-  tiling_plan(t, g->target, &w, k, tiling_budget(g->target, g->e.entries.count) - fixed_bytes, sizes);
+  tiling_plan(t, g->target, &w, k, tiling_budget(g->target, g->e.entries.count) - fixed_bytes - SIGNAL_BYTES, sizes);
   for (int at = 0; at < PRODUCT_SIZES; at++) t->slots[at] = size_table_slot(g->e.sizes, sizes[at]);
 
   emit_constant(&g->e, "LANES", lanes);
@@ -147,6 +161,8 @@ void generate_contract(generator *g) {
   if (!t->window_axes) {
     emit_seek(&g->e, "terms", g->extents.at, g->last + 1, k->reduced.count, OPERAND_BYTES / t->element_bytes);
     emit_function(&g->e, "a_shift", a_shift);
+    emit_constant(&g->e, "ROW_AXES", g->last - k->batch_axes);
+    emit_constant(&g->e, "REUSES_LINES", getenv("PLIANT_CA") && k->reduced.count > 1 && k->reduced.at[k->reduced.count - 1]->hi * t->element_bytes <= 64); // TUNE
   }
   if (k->weights)
     emit_weights(g, t, sizes, lanes);
@@ -161,7 +177,11 @@ void generate_contract(generator *g) {
   generate_limit(g, columns, 31);
   generate_limit(g, sym_mul(sym_product(columns->pool, g->last, g->extents.at), sym_ceil_div(columns, sym_int(columns->pool, 32))), 32);
   g->result.tiling = t;
-  g->result.shared_bytes = t->ring_bytes + fixed_bytes;
-  if (t->math == MATH_WARPGROUP && t->sums <= 32 && g->result.shared_bytes <= THREE_FIT) g->blocks_each = 3;
-  g->name = "contract";
+  g->result.shared_bytes = t->ring_bytes + fixed_bytes + SIGNAL_BYTES;
+  g->name = t->math == MATH_WARPGROUP ? "contract_warpgroup" : "contract";
+  if (t->math != MATH_WARPGROUP) return;
+  emit_constant(&g->e, "SIGNALS", t->ring_bytes + fixed_bytes);
+  // With 0, the loaders keep as many as the workers have.
+  bool gathers_much = !k->weights || (!t->window_axes && k->bounds.count);
+  emit_constant(&g->e, "LOADER_REGISTERS", t->sums + 4 * stores.loaded_words < 64 ? 0 : gathers_much ? 72 : 56);
 }

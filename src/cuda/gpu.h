@@ -13,6 +13,7 @@ typedef struct {
   gpu_target target;
   int handle;
   cu_handle context;
+  const struct gpu_constants *constants; // of the last variant that was built
 } gpu;
 
 typedef struct {
@@ -58,9 +59,11 @@ void gpu_build(device *base, plan *p, device_code **code);
 void gpu_release(device *base, device_code *code);
 
 // constants.c
-// Starts zeroed but for `threads`.
-typedef struct {
+// Starts zeroed but for `threads` and `earlier`.
+typedef struct gpu_constants {
   pool *threads;
+  const struct gpu_constants *earlier; // of other variants, whose tensors it shares
+  map tensors;                         // by what they hold
   char *memory;
   arena staging;
 } gpu_constants;
@@ -70,6 +73,7 @@ typedef struct {
 void gpu_upload_constants(const gpu *g, plan *p, gpu_constants *constants);
 
 // launch.c
+status *gpu_prepare_segment(device_queue *queue, const plan_segment *segment, void **state);
 status *gpu_launch_segment(device_queue *queue, const plan_segment *segment,
                            const device_call *call);
 void gpu_forget(device_queue *queue, void *state);

@@ -82,18 +82,26 @@ static status *check_limits(const plan_segment *s, const scalar *sizes) {
   return NULL;
 }
 
-status *gpu_launch_segment(device_queue *queue, const plan_segment *s, const device_call *call) {
+status *gpu_prepare_segment(device_queue *queue, const plan_segment *s, void **result) {
   gpu_queue *q = queue;
   const gpu_segment *segment = s->code;
   size_t table_size = (size_t)segment->table.count * sizeof(int64_t);
-  TRY(check_limits(s, call->sizes));
-  if (!*call->state) *call->state = calloc(1, sizeof(segment_state) + table_size);
-  segment_state *state = *call->state;
+  if (!*result) *result = calloc(1, sizeof(segment_state) + table_size);
+  segment_state *state = *result;
   if (!state) return status_out_of_memory();
-  if (!state->table) {
-    TRY(make_workspaces(q, segment));
-    TRY(gpu_allocate(q->gpu, table_size, &state->table));
-  }
+  if (state->graph) return NULL;
+  TRY(make_workspaces(q, segment));
+  if (!state->table) TRY(gpu_allocate(q->gpu, table_size, &state->table));
+  TRY(gpu_make_graph(q->gpu, s, state->table, NULL, &state->graph));
+  return q->gpu->cu.GraphUpload ? CU(&q->gpu->cu, GraphUpload, state->graph, q->stream) : NULL;
+}
+
+status *gpu_launch_segment(device_queue *queue, const plan_segment *s, const device_call *call) {
+  gpu_queue *q = queue;
+  const gpu_segment *segment = s->code;
+  TRY(check_limits(s, call->sizes));
+  TRY(gpu_prepare_segment(queue, s, call->state));
+  segment_state *state = *call->state;
   TRY(upload_table(q, segment, state, call));
   if (call->seconds && getenv("PLIANT_LOG")) { // TUNE
     FILE *f = fopen(getenv("PLIANT_LOG"), "a"); // TUNE
@@ -110,7 +118,6 @@ status *gpu_launch_segment(device_queue *queue, const plan_segment *s, const dev
     fclose(f); // TUNE
   } // TUNE
   if (call->seconds) return time_each_kernel(q, s, state, call->seconds);
-  if (!state->graph) TRY(gpu_make_graph(q->gpu, s, state->table, NULL, &state->graph));
   return CU(&q->gpu->cu, GraphLaunch, state->graph, q->stream);
 }
 

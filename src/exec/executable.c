@@ -73,6 +73,7 @@ status *executable_start(executable *e, const onnx_model *model, device *d) {
   pthread_mutex_init(&e->building, NULL);
   TRY(executable_require(e, 0, NULL));
   build_for_one(e);
+  e->built_ahead = e->count;
   return NULL;
 }
 

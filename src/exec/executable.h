@@ -22,6 +22,7 @@ typedef struct {
   device *device;
   pthread_mutex_t building;
   atomic_int count;
+  int built_ahead; // the count after loading
   variant variants[MAX_VARIANTS];
 } executable;
 

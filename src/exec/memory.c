@@ -185,12 +185,13 @@ static status *place_outputs(context *c, bool of_model, const plan_segment *s) {
 }
 
 status *run_place(context *c, const plan_program *program, const plan_segment *s) {
+  bool is_main = program == c->frame->plan->main;
   TRY(check_sizes(c->frame, s, &s->scratch));
   TRY(check_sizes(c->frame, s, &s->kept));
   TRY(check_sizes(c->frame, s, &s->outputs));
-  TRY(place_scratch(c, &c->frame->scratch[program->id], s));
+  TRY(place_scratch(c, is_main ? &c->scratch : &c->frame->scratch[program->id], s));
   TRY(place_kept(c, s));
-  return place_outputs(c, program == c->frame->plan->main, s);
+  return place_outputs(c, is_main, s);
 }
 
 static status *reserve_on_host(block *b, int64_t size) {

@@ -70,19 +70,27 @@ static void fill_frame(void *argument) {
   }
 }
 
-static status *enter_frame(context *c, int number) {
-  if (!c->frames[number]) {
-    frame *f = calloc(1, sizeof *f);
-    if (!f) return status_out_of_memory();
-    f->plan = c->executable->variants[number].plan;
-    status *failure = arena_try(fill_frame, f);
-    if (failure) {
-      arena_free(&f->arena);
-      free(f);
-      return failure;
-    }
-    c->frames[number] = f;
+static status *make_frame(context *c, int number) {
+  frame *f = calloc(1, sizeof *f);
+  if (!f) return status_out_of_memory();
+  f->plan = c->executable->variants[number].plan;
+  status *failure = arena_try(fill_frame, f);
+  if (failure) {
+    arena_free(&f->arena);
+    free(f);
+    return failure;
   }
+  c->frames[number] = f;
+  EACH(s, f->plan->segments)
+    if (c->device->prepare && (*s)->stage->kernels.count)
+      TRY(c->device->prepare(c->queue, *s, &f->segments[(*s)->id].device_state));
+  return NULL;
+}
+
+static status *enter_frame(context *c, int number) {
+  // The variants that were built ahead are all readied at once, so that a later size of 1 is quick.
+  for (int k = 0; k < max64(c->executable->built_ahead, number + 1); k++)
+    if (!c->frames[k]) TRY(make_frame(c, k));
   frame *f = c->frame = c->frames[number];
   run_bind_axes(f->plan, c->call, f->variables, f->known);
   if (!c->call->profile) return NULL;
@@ -147,6 +155,7 @@ void context_destroy(context *c) {
   status *failure = c->queue && c->device->enter ? c->device->enter(c->queue) : NULL;
   for (int k = 0; k < MAX_VARIANTS; k++)
     if (c->frames[k]) free_frame(c, c->frames[k]);
+  block_free(c, &c->scratch);
   if (c->queue && c->device->leave && !failure) c->device->leave(c->queue);
   status_free(failure);
   if (c->queue) c->device->close(c->queue);

@@ -29,7 +29,7 @@ typedef struct {
   scalar *variables;
   bool *known; // per variable: whether this run has set it
   segment_state *segments;
-  block *scratch; // per program
+  block *scratch; // per program, for regions
   // Per buffer:
   void **addresses;
   block *blocks;
@@ -43,6 +43,7 @@ struct context {
   frame *frames[MAX_VARIANTS];
   frame *frame; // of the run in progress, or the last
   const exec_call *call;
+  block scratch; // of every variant's main program
   block *host_outputs; // in host memory, for a GPU
 };
 

@@ -12,6 +12,7 @@ typedef struct {
   double elements; // how many times the consumer evaluates the expression
   int cost;
   ir_node *node;
+  bool is_wide;
 } consumer;
 
 static double estimate(const ir_graph *g, const ir_axes *shape) {
@@ -24,6 +25,17 @@ static bool stays_inside(sym load) {
   return true;
 }
 
+// On a GPU, a bias and a residual cost a product nothing, and a norm has no registers to spare.
+static bool is_better_on_product(const consumer *c, const ir_node *x) {
+  if (!c->is_wide || c->node->kind != IR_NORMALIZE || c->node->norm >= NORM_SOFTMAX) return false;
+  ir_nodes sources = {0};
+  ir_collect_sources(x, &sources);
+  sym_pool *pool = x->graph->module->pool;
+  EACH(source, sources)
+    if ((*source)->kind == IR_CONTRACT && ir_size(pool, &(*source)->shape) == ir_size(pool, &x->shape)) return true;
+  return false;
+}
+
 static bool is_worth_inlining(sym load, void *argument) {
   consumer *c = argument;
   const ir_node *x = ir_source(load);
@@ -32,6 +44,7 @@ static bool is_worth_inlining(sym load, void *argument) {
   // One operation is cheaper to repeat for every element of a broadcast than to launch.
   bool is_slight = pass_scaled_load(x, NULL) || (sym_is_op(value, OP_ADD) && value->args[0]->kind == SYM_LOAD && sym_is_const(value->args[1]));
   if (!wanted || (!is_slight && c->elements > 2 * estimate(x->graph, &x->shape))) return false;
+  if (is_better_on_product(c, x)) return false;
   // An element that is padding must not fail the run with an index that nobody asked for.
   if (value->flags & SYM_HAS_CHECK && !stays_inside(load)) return false;
   if (c->cost + sym_cost(value) > LARGEST_COST) {
@@ -79,8 +92,8 @@ static bool is_shift(const ir_node *x) {
          (args[0]->axes & args[1]->axes) == args[1]->axes && args[0]->axes != args[1]->axes;
 }
 
-void pass_inline_maps(ir_graph *g) {
-  consumer c = {pass_count_uses(g), {g->module->arena}};
+void pass_inline_maps(ir_graph *g, const pass_options *options) {
+  consumer c = {pass_count_uses(g), {g->module->arena}, .is_wide = options->is_wide};
   EACH(x, g->nodes)
     if ((*x)->kind == IR_CONTRACT) protect_operands(*x, &c.uses);
   EACH(x, g->nodes)

@@ -1,7 +1,9 @@
 // Marks what may lose precision under fp16, bf16 and tf32: matrix products, and the activations
 // that follow from them. What decides a size, an index or a phase stays in float32, all the way
 // back to the inputs, since a small error there changes the result by much.
+#include <stdlib.h> // TUNE
 #include "passes/passes.h"
+#include "sym/table.h"
 
 static void mark_loads(sym e, map *marked, bool integers_too) {
   sym_list loads = {0};
@@ -72,10 +74,34 @@ static bool grows_fast(sym e) {
          (sym_is_op(e, OP_MUL) && e->args[0] == e->args[1]);
 }
 
+static double typical_size(const ir_node *x) { return sym_estimate(ir_size(x->graph->module->pool, &x->shape), NULL); }
+
+// Maps that are stored in float32 though they follow a product. One that is broadcast, such as a
+// style's scale, is small, and its error would be in every element. A transformer's residual stream,
+// which a norm and the next sum read, would gather an error from each layer, and may outgrow float16.
+static map find_worth_keeping(const ir_graph *g) {
+  enum { BROADCAST = 16 };
+  map kept = {.arena = g->module->arena}, normalized = kept, added = kept;
+  EACH(x, g->nodes) {
+    ir_nodes sources = {0};
+    ir_collect_sources(*x, &sources);
+    bool is_map = (*x)->kind == IR_MAP && !ir_is_view(*x);
+    double size = is_map ? typical_size(*x) : 0;
+    EACH(source, sources) {
+      if ((*source)->kind != IR_MAP) continue;
+      if ((*x)->kind == IR_NORMALIZE && (*x)->norm < NORM_SOFTMAX && !getenv("PLIANT_NORES")) map_put(&normalized, *source, *x); // TUNE
+      if (is_map && sym_is_op((*x)->exprs.items[0], OP_ADD)) map_put(&added, *source, *x);
+      if ((map_get(&normalized, *source) && map_get(&added, *source)) || (is_map && size >= BROADCAST * typical_size(*source)))
+        map_put(&kept, *source, *x);
+    }
+  }
+  return kept;
+}
+
 static void mark_graph(ir_graph *g, void *exact) {
   // Values that are tested for equality, as an ArgMax does, may be computed roughly. Rounding them
   // as well would part equal ones and join close ones.
-  map compared = {.arena = g->module->arena}, phases = compared;
+  map compared = {.arena = g->module->arena}, phases = compared, kept = find_worth_keeping(g), rough = compared;
   for (int k = g->nodes.count - 1; k >= 0; k--) {
     const ir_node *x = g->nodes.items[k];
     EACH(e, x->exprs) sym_rewrite(*e, mark_compared, &compared);
@@ -89,7 +115,7 @@ static void mark_graph(ir_graph *g, void *exact) {
     ir_nodes sources = {0};
     ir_collect_sources(x, &sources);
     EACH(source, sources) {
-      follows |= (*source)->narrow;
+      follows |= map_get(&rough, *source) != NULL;
       phase |= x->kind == IR_MAP && map_get(&phases, *source);
     }
     if (phase && dtype_is_float(x->type)) map_put(&phases, x, x);
@@ -98,6 +124,8 @@ static void mark_graph(ir_graph *g, void *exact) {
                                     !map_get(&compared, x) && !grows_fast(x->exprs.items[0]));
     x->narrow =
         dtype_widened(x->type) == DTYPE_F32 && !map_get(exact, x) && (product || activation);
+    if (x->narrow) map_put(&rough, x, x);
+    if (map_get(&kept, x)) x->narrow = false;
   }
 }
 

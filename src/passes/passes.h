@@ -28,7 +28,7 @@ void pass_unroll_reductions(ir_graph *g);
 void pass_merge_products(ir_graph *g);
 void pass_find_spreads(ir_graph *g);
 void pass_split_reductions(ir_graph *g, const pass_options *options);
-void pass_inline_maps(ir_graph *g);
+void pass_inline_maps(ir_graph *g, const pass_options *options);
 void pass_find_attention(ir_graph *g, const pass_options *options);
 void pass_mark_narrow(ir_module *module);
 

@@ -21,7 +21,7 @@ typedef struct {
 
 typedef struct device device;
 
-// `release`, `enter`, `leave`, `follow_others` and `forget` may be NULL.
+// `release`, `enter`, `leave`, `follow_others`, `prepare` and `forget` may be NULL.
 typedef struct {
   // Compiles every segment, and sets the constants' addresses. Runs under arena_try, so it sets
   // `*code` before it can fail. `release` frees that; what is in the plan's arena needs no freeing.
@@ -42,6 +42,8 @@ typedef struct {
   void (*free)(device_queue *queue, void *memory);
   // Copies and launches run in order. Host memory may be used again as soon as a copy returns.
   status *(*copy)(device_queue *queue, void *to, const void *from, size_t size, copy_kind kind);
+  // Does ahead of time what a segment's first launch on this queue would.
+  status *(*prepare)(device_queue *queue, const plan_segment *segment, void **state);
   status *(*launch)(device_queue *queue, const plan_segment *segment, const device_call *call);
   void (*forget)(device_queue *queue, void *state);
   // Waits for all work. Gives 1 + the site of a bad index since the last call, or 0.

@@ -14,11 +14,13 @@
 
 enum { WARP = 32, MOST_THREADS = 256, STACK_BYTES = 256 << 10, GUARD = 4096 };
 
-typedef enum { READY, AT_WARP_BARRIER, AT_BLOCK_BARRIER, DONE } fibre_state;
+typedef enum { READY, AT_WARP_BARRIER, AT_BLOCK_BARRIER, WATCHING, DONE } fibre_state;
 
 static struct {
   jmp_buf resume;
   fibre_state state;
+  const unsigned char *watched;
+  unsigned char unwanted;
   bool started;
   char stack[STACK_BYTES];
 } fibres[MOST_THREADS];
@@ -35,6 +37,12 @@ static void pause_as(fibre_state state) {
 
 static void sync_block(void) { pause_as(AT_BLOCK_BARRIER); }
 static void sync_warp(void) { pause_as(AT_WARP_BARRIER); }
+
+static void wait_while(const unsigned char *byte, unsigned char value) {
+  fibres[block.thread.x].watched = byte;
+  fibres[block.thread.x].unwanted = value;
+  if (*byte == value) pause_as(WATCHING);
+}
 
 static unsigned long long nanoseconds(void) { return (unsigned long long)(clock_seconds() * 1e9); }
 
@@ -57,25 +65,41 @@ static void resume(unsigned thread) {
   setcontext(&start);
 }
 
+static unsigned count_in(unsigned first, unsigned count, fibre_state state) {
+  unsigned found = 0;
+  for (unsigned t = first; t < first + count; t++) found += fibres[t].state == state;
+  return found;
+}
+
 // Lets the threads pass if all of them wait in this state.
 static bool release(unsigned first, unsigned count, fibre_state state) {
-  unsigned waiting = 0;
-  for (unsigned t = first; t < first + count; t++) waiting += fibres[t].state == state;
-  if (waiting && waiting != count) {
-    fprintf(stderr, "only %u of %u threads reached a barrier\n", waiting, count);
-    abort();
-  }
-  for (unsigned t = first; waiting && t < first + count; t++) fibres[t].state = READY;
-  return waiting;
+  if (count_in(first, count, state) != count) return false;
+  for (unsigned t = first; t < first + count; t++) fibres[t].state = READY;
+  return true;
+}
+
+// False if no lane could move.
+static bool run_warp(unsigned first) {
+  bool moved = false;
+  do {
+    for (unsigned t = first; t < first + WARP; t++) {
+      if (fibres[t].state == WATCHING && *fibres[t].watched != fibres[t].unwanted) fibres[t].state = READY;
+      moved |= fibres[t].state == READY;
+      if (fibres[t].state == READY) resume(t);
+    }
+  } while (release(first, WARP, AT_WARP_BARRIER));
+  return moved;
 }
 
 static void run_block(unsigned threads) {
   for (unsigned t = 0; t < threads; t++) fibres[t].state = READY;
-  do {
-    for (unsigned first = 0; first < threads; first += WARP) do {
-        for (unsigned t = first; t < first + WARP; t++) resume(t);
-      } while (release(first, WARP, AT_WARP_BARRIER));
-  } while (release(0, threads, AT_BLOCK_BARRIER));
+  for (bool moved = true; moved;) {
+    moved = release(0, threads, AT_BLOCK_BARRIER);
+    for (unsigned first = 0; first < threads; first += WARP) moved |= run_warp(first);
+  }
+  if (count_in(0, threads, DONE) == threads) return;
+  fprintf(stderr, "%u of %u threads wait for ever\n", threads - count_in(0, threads, DONE), threads);
+  abort();
 }
 
 void run_grid(host_kernel *kernel, const void *arguments, unsigned blocks, unsigned threads,
@@ -83,7 +107,7 @@ void run_grid(host_kernel *kernel, const void *arguments, unsigned blocks, unsig
   running = kernel;
   running_arguments = arguments;
   block = (host_block){
-      .grid = {blocks}, .shared = aligned_alloc(128, shared_bytes + GUARD), sync_block, sync_warp, nanoseconds};
+      .grid = {blocks}, .shared = aligned_alloc(128, shared_bytes + GUARD), sync_block, sync_warp, wait_while, nanoseconds};
   if (!block.shared || threads > MOST_THREADS) abort();
   for (block.block.x = 0; block.block.x < blocks; block.block.x++) {
     memset(block.shared, 0xFF, shared_bytes + GUARD); // NaN in every float type

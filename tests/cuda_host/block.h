@@ -10,6 +10,7 @@ typedef struct {
   host_index thread, block, grid;
   char *shared;
   void (*sync_block)(void), (*sync_warp)(void);
+  void (*wait_while)(const unsigned char *byte, unsigned char value);
   unsigned long long (*nanoseconds)(void);
 } host_block;
 

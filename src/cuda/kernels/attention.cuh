@@ -28,12 +28,16 @@ template <class K, int COUNT, int WIDTH> struct rows_tile {
     return {start, number * STRIP / PITCH * PANEL + number * STRIP % PITCH};
   }
 
-  INLINE void copy(const stored *rows, int64_t stride, int64_t first, int64_t end) const {
+  // Where this thread starts to copy the rows from `first` on.
+  static INLINE const char *source(const void *data, int64_t start, int64_t stride, int first = 0) {
+    return (const char *)((const stored *)data + start + (first + threadIdx.x / CHUNKS) * stride) + threadIdx.x % CHUNKS * CHUNK;
+  }
+
+  // Moves `from` on to the next tile.
+  INLINE void copy(const char *&from, int64_t stride, int count) const {
     int row = (int)threadIdx.x / CHUNKS, byte = (int)threadIdx.x % CHUNKS * CHUNK;
-    int count = (int)least<int64_t>(end - first, COUNT);
-    const char *from = (const char *)(rows + (first + row) * stride) + byte;
     if (COUNT < PER_PASS && row >= COUNT) return;
-    UNROLLED(int k = 0; k < COUNT; k += PER_PASS, from += PER_PASS * stride * sizeof(stored))
+    UNROLLED(int k = 0; k < COUNT; k += PER_PASS, from += least<int>(PER_PASS, COUNT) * stride * sizeof(stored))
       UNROLLED(int panel = 0; panel < PANELS; panel++)
         copy_async(at(row, byte) + k * PITCH + panel * PANEL, from + panel * PITCH,
                    row + k < count && panel * PITCH + byte < USED);
@@ -64,7 +68,7 @@ INLINE void add_weighted_values(float *sums, float *p, Tile values, int first) {
         weights[n].multiply(sums + 4 * c, b, c % 2 * 2);
       }
     }
-    team<K>::template end<0>();
+    team<K>::end();
     team<K>::template settle<4 * C>(sums);
   } else if constexpr (K::MATH == MATH_SPLIT) {
     // The order of the terms is free, so a lane's two keys stand for terms lane % 4 and 4 more.
@@ -74,7 +78,7 @@ INLINE void add_weighted_values(float *sums, float *p, Tile values, int first) {
       weights.prepare();
       UNROLLED(int c = 0; c < C; c++) {
         UNROLLED(int k = 0; k < 2; k++)
-          b.high[k] = *(const uint32_t *)(shared_memory() + values.at(first + 8 * n + lane_id() % 4 * 2 + k, (8 * c + lane_id() / 4) * 4));
+          b.high[k] = *(const uint32_t *)pointer_to(values.at(first + 8 * n + lane_id() % 4 * 2 + k, (8 * c + lane_id() / 4) * 4));
         b.prepare();
         weights.multiply(sums + 4 * c, b, 0);
       }
@@ -86,7 +90,7 @@ INLINE void add_weighted_values(float *sums, float *p, Tile values, int first) {
         float top = __shfl_sync(~0U, p[n / 2 * 4 + n % 2], lane_id() / 4 * 4 + holder);
         float bottom = __shfl_sync(~0U, p[n / 2 * 4 + n % 2 + 2], lane_id() / 4 * 4 + holder);
         UNROLLED(int c = 0; c < C; c++) {
-          auto v = *(const loaded<E, 2> *)(shared_memory() + values.at(first + n / 2 * 8 + 2 * holder + n % 2,
+          auto v = *(const loaded<E, 2> *)pointer_to(values.at(first + n / 2 * 8 + 2 * holder + n % 2,
                                     (8 * c + lane_id() % 4 * 2) * sizeof(typename E::stored)));
           UNROLLED(int k = 0; k < 4; k++) sums[4 * c + k] = fmaf(k < 2 ? top : bottom, v[k % 2], sums[4 * c + k]);
         }
@@ -94,38 +98,52 @@ INLINE void add_weighted_values(float *sums, float *p, Tile values, int first) {
   }
 }
 
-// One of a lane's two queries. A score is K::scale() times what K::Value gives.
+// One of a lane's two queries. A score is K::scale() times what K::Value gives, and a weight is the
+// exponential of a score less the peak.
 template <class K> struct running_softmax {
   float peak = minus_infinity(), sum = 0;
 
-  static INLINE float weight(float value, float base) {
-    if (K::MATH < MATH_MMA) return expf((value - base) * K::scale());
-    // A mask may be so large that scaling it first would overflow.
-    float scale = K::scale() * LOG2_E;
-    return approximate_ex2(K::IS_BARE ? fmaf(value, scale, -base * scale) : (value - base) * scale);
-  }
+  // In 16 bits a peak is kept until a weight would pass 2^8, which spares most of the rescaling.
+  static constexpr bool IS_ROUGH = K::MATH >= MATH_MMA;
+  static INLINE float scale() { return IS_ROUGH ? K::scale() * LOG2_E : K::scale(); }
+  static INLINE float power(float x) { return IS_ROUGH ? approximate_ex2(x) : expf(x); }
 
   // While every key so far is masked out, there is nothing to subtract.
   INLINE float base() const { return peak == minus_infinity() ? 0 : peak; }
+  INLINE float share_of(float value) const { return power((value - base()) * scale()); }
+
+  // A peak that is far from 0 must be subtracted before scaling. Masks give such peaks.
+  INLINE bool suits(float highest) const { return IS_ROUGH && (highest - peak) * scale() <= 8 && fabs(peak) * scale() <= 4096; }
 
   // Raises the peak, and rescales what has been summed so far.
   template <int C> INLINE void raise(float highest, float *sums) {
     float before = peak;
     peak = fmaxf(peak, highest);
-    float decay = K::MATH < MATH_MMA ? weight(before, base()) : approximate_ex2((before - base()) * (K::scale() * LOG2_E));
+    float decay = share_of(before);
     sum *= decay;
     UNROLLED(int c = 0; c < 2 * C; c++) sums[c / 2 * 4 + c % 2] *= decay;
   }
-
-  // Turns this query's values into weights.
-  template <int N, int C> INLINE void update(float *p, float *sums) {
-    float highest[2] = {p[0], p[1]}, more[2] = {};
-    UNROLLED(int n = 2; n < 2 * N; n++) highest[n % 2] = fmaxf(highest[n % 2], p[n / 2 * 4 + n % 2]);
-    raise<C>(across_lanes<4>(fmaxf(highest[0], highest[1]), [](float a, float b) { return fmaxf(a, b); }), sums);
-    UNROLLED(int n = 0; n < 2 * N; n++) more[n % 2] += p[n / 2 * 4 + n % 2] = weight(p[n / 2 * 4 + n % 2], base());
-    sum += more[0] + more[1];
-  }
 };
+
+// Turns the values of a lane's two queries into weights.
+template <class K, int N, int C> INLINE void weigh(running_softmax<K> (&softmax)[2], float *p, float *sums) {
+  float highest[4] = {p[0], p[1], p[2], p[3]}, more[4] = {}, shift[2];
+  UNROLLED(int k = 4; k < 4 * N; k++) highest[k % 4] = fmaxf(highest[k % 4], p[k]);
+  UNROLLED(int half = 0; half < 2; half++) {
+    highest[half] = fmaxf(highest[2 * half], highest[2 * half + 1]);
+    shift[half] = -softmax[half].peak * softmax[half].scale();
+  }
+  if (__any_sync(~0U, !softmax[0].suits(highest[0]) || !softmax[1].suits(highest[1]))) {
+    seldom();
+    UNROLLED(int half = 0; half < 2; half++) {
+      softmax[half].template raise<C>(across_lanes<4>(highest[half], [](float a, float b) { return fmaxf(a, b); }), sums + 2 * half);
+      UNROLLED(int n = 0; n < 2 * N; n++) p[n / 2 * 4 + 2 * half + n % 2] -= softmax[half].base();
+      shift[half] = 0;
+    }
+  }
+  UNROLLED(int k = 0; k < 4 * N; k++) more[k % 4] += p[k] = softmax->power(fmaf(p[k], softmax->scale(), shift[k / 2 % 2]));
+  UNROLLED(int half = 0; half < 2; half++) softmax[half].sum += more[2 * half] + more[2 * half + 1];
+}
 
 template <class K> struct attender {
   typedef typename K::Operand::stored stored;
@@ -142,13 +160,15 @@ template <class K> struct attender {
   };
   static_assert(query_tile::BYTES + 2 * STAGE + 2 * K::PER_KEY * 2 * K::KEYS * 4 <= K::SHARED_BYTES, "the tiles fit");
   int64_t i[K::AXES];
+  uint32_t base = first_place();
   int keys, query;
+  const char *next_keys, *next_values;
   float sums[4 * C];
   running_softmax<K> softmax[2];
   typename K::Value::Fixed of_query[2];
 
-  static INLINE key_tile keys_of(int turn) { return {query_tile::BYTES + (uint32_t)turn % 2 * STAGE}; }
-  static INLINE value_tile values_of(int turn) { return {keys_of(turn).start + key_tile::BYTES}; }
+  INLINE key_tile keys_of(int turn) const { return {base + query_tile::BYTES + (uint32_t)turn % 2 * STAGE}; }
+  INLINE value_tile values_of(int turn) const { return {keys_of(turn).start + key_tile::BYTES}; }
   // The parts of the score that depend only on the key, such as a padding mask.
   static INLINE float *per_key(int turn, int which) {
     return (float *)(shared_memory() + query_tile::BYTES + 2 * STAGE) + (turn % 2 * K::PER_KEY + which) * 2 * K::KEYS;
@@ -161,8 +181,8 @@ template <class K> struct attender {
 
   INLINE typename K::PerKey::Loads fetch(int turn) {
     if (turn * 2 * K::KEYS < keys) {
-      keys_of(turn).copy((const stored *)K::b_data() + K::b_start(i), K::b_stride(), turn * 2 * K::KEYS, keys);
-      values_of(turn).copy((const stored *)K::v_data() + K::v_start(i), K::v_stride(), turn * 2 * K::KEYS, keys);
+      keys_of(turn).copy(next_keys, K::b_stride(), keys - turn * 2 * K::KEYS);
+      values_of(turn).copy(next_values, K::v_stride(), keys - turn * 2 * K::KEYS);
     }
     commit_copies();
     return seek_own_key(turn) ? K::PerKey::template fetch<false>(i) : typename K::PerKey::Loads{};
@@ -180,10 +200,10 @@ template <class K> struct attender {
     float p[4 * N] = {};
     team<K>::template settle<4 * N>(p);
     team<K>::begin();
-#pragma unroll(K::MATH >= MATH_MMA ? 16 : 1)
+#pragma unroll(K::MATH >= MATH_MMA ? 16 : K::MATH == MATH_SPLIT ? 2 : 1)
     for (int number = 0; number < (key_tile::USED + STRIP - 1) / STRIP; number++)
-      multiply_strip<K, 1, N>(p, query_tile{0}.strip_at(number), top, keys_of(turn).strip_at(number), first);
-    team<K>::template end<0>();
+      multiply_strip<K, 1, N>(p, query_tile{base}.strip_at(number), top, keys_of(turn).strip_at(number), first);
+    team<K>::end();
     team<K>::template settle<4 * N>(p);
 
     int mine = first + lane_id() % 4 * 2, first_key = turn * 2 * K::KEYS + mine;
@@ -198,9 +218,11 @@ template <class K> struct attender {
         K::Value::run(i, of_query[half], K::Value::template fetch<false>(i), given, &score);
       }
     }
-    if (turn * 2 * K::KEYS + first + K::KEYS > keys)
+    if (turn * 2 * K::KEYS + first + K::KEYS > keys) {
+      seldom();
       UNROLLED(int k = 0; k < 4 * N; k++) if (k / 4 * 8 + k % 2 >= keys - first_key) p[k] = minus_infinity();
-    UNROLLED(int half = 0; half < 2; half++) softmax[half].template update<N, C>(p + 2 * half, sums + 2 * half);
+    }
+    weigh<K, N, C>(softmax, p, sums);
     add_weighted_values<K, N, C>(sums, p, values_of(turn), first);
   }
 
@@ -217,7 +239,7 @@ template <class K> struct attender {
     UNROLLED(int half = 0; !group && half < 2; half++) {
       running_softmax<K> &s = softmax[half];
       s.template raise<C>(shared[half * EACH], sums + 2 * half);
-      float share = s.weight(shared[half * EACH] - s.base(), 0);
+      float share = s.share_of(shared[half * EACH]);
       s.sum += share * shared[(2 + half) * EACH];
       UNROLLED(int c = 0; c < 2 * C; c++) {
         int k = c / 2 * 4 + 2 * half + c % 2;
@@ -252,13 +274,16 @@ template <class K> struct attender {
     }
   }
 
-  INLINE void run(int first_query, bool shares_keys) {
+  INLINE void run(int first_query, bool shares_keys, bool is_first) {
     int group = __shfl_sync(~0U, warp_id() / 4, 0), top = shares_keys ? 0 : 64 * group;
     keys = (int)K::keys();
     query = first_query + top + warp_id() % 4 * 16 + lane_id() / 4;
     if (!team<K>::IS_ASYNC) top += warp_id() % 4 * 16;
-    query_tile{0}.copy((const stored *)K::a_data() + K::a_start(i), K::a_stride(), first_query,
-                       least<int64_t>(K::queries(), first_query + (shares_keys ? 64 : 128)));
+    const char *queries = query_tile::source(K::a_data(), K::a_start(i), K::a_stride(), first_query);
+    next_keys = key_tile::source(K::b_data(), K::b_start(i), K::b_stride());
+    next_values = value_tile::source(K::v_data(), K::v_start(i), K::v_stride());
+    if (is_first) wait_for_leaders();
+    query_tile{base}.copy(queries, K::a_stride(), least((int)K::queries() - first_query, shares_keys ? 64 : 128));
     UNROLLED(int k = 0; k < 4 * C; k++) sums[k] = 0;
     UNROLLED(int half = 0; half < 2; half++) {
       seek_query(half);
@@ -269,9 +294,6 @@ template <class K> struct attender {
     ROLLED(int turn = -1; turn * 2 * K::KEYS < keys; turn++) {
       if (turn >= 0) {
         wait_for_copies<0>();
-#ifdef FENCE
-        if (team<K>::IS_ASYNC) fence_shared_memory();
-#endif
         __syncthreads();
       }
       typename K::PerKey::Loads loads = fetch(turn + 1);
@@ -290,10 +312,9 @@ template <class K> INLINE void run_attention() {
   bool shares_keys = K::MOST_QUERIES == 64 || K::batches_count() * ((K::queries() + 63) / 64) <= gridDim.x;
   uint32_t each = shares_keys ? 64 : 128, blocks = (uint32_t)(K::queries() + each - 1) >> (shares_keys ? 6 : 7);
   if (is_idle(blocks * K::batches_count())) return;
-  wait_for_leaders();
   attender<K> a;
   ROLLED(uint32_t task = blockIdx.x; task < blocks * K::batches_count(); task += gridDim.x) {
     K::seek_batches(task / blocks, a.i);
-    a.run((int)(task % blocks * each), shares_keys);
+    a.run((int)(task % blocks * each), shares_keys, task == blockIdx.x);
   }
 }

@@ -31,6 +31,12 @@ struct over_size {
   }
 };
 
+// n / d for n below END, in two instructions.
+template <uint32_t END> INLINE uint32_t divide_small(uint32_t n, uint32_t d) {
+  enum { BITS = 20 };
+  return END * d <= 1 << BITS && END < 1 << (32 - BITS) ? n * ((1 << BITS) / d + 1) >> BITS : n / d;
+}
+
 INLINE int64_t check_index(int64_t index, int64_t size, int64_t flag, int64_t site) {
   index = checked_index(index, size);
   if (index < 0) *(volatile int *)global_pointer(flag) = (int)site + 1;
@@ -54,8 +60,8 @@ INLINE void prefetch_constant(int64_t address, int64_t bytes) {
 
 template <class K> INLINE void start_kernel(const arguments &a) {
   if (a.times && !blockIdx.x && !threadIdx.x) a.times[0] = nanoseconds();
-#ifndef LATE
-  start_followers();
+#ifdef EARLY
+  if (K::IS_LIGHT) start_followers();
 #endif
   ROLLED(int k = (int)threadIdx.x; k < ENTRIES; k += THREADS) table[k] = a.values[a.entries[k]];
   __syncthreads();
@@ -64,8 +70,7 @@ template <class K> INLINE void start_kernel(const arguments &a) {
 
 INLINE void end_kernel(const arguments &a) {
   if (!a.times) return;
-  __syncthreads();
-  if (!threadIdx.x) atomicMax(a.times + 1, nanoseconds());
+  if (!lane_id()) atomicMax(a.times + 1, nanoseconds());
 }
 
 // A block with no work leaves at once, to make room. The first still waits: the next kernel waits

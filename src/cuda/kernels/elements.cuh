@@ -18,6 +18,9 @@ FLOAT_OPS(FLOAT_OP)
 FLOAT_TESTS(INT_OP)
 INT_OPS(INT_OP)
 
+// With no detour through double.
+INLINE int64_t float_to_int(float x) { return fabs(x) < 0x1p63F ? (int64_t)x : -9223372036854775807 - 1; }
+
 #if LEVEL < 80
 INLINE uint32_t round_to_halves(float a, float b) {
   return round_to_half(a) | (uint32_t)round_to_half(b) << 16;

@@ -1,70 +1,95 @@
 // Brings the operands of a contraction to shared memory. Padding and ragged edges arrive as zeros.
 // A comes in loads, each of which serves STEPS steps of the pipeline. B comes step by step.
+// The last LOADERS threads of the block do the copying.
 #pragma once
 
 #include "cuda/kernels/tile.cuh"
 
 template <class K> struct bounds {
   enum { COUNT = K::BOUNDS ? K::BOUNDS : 1 };
-  typename K::Bound at[COUNT];
+  uint32_t at[COUNT];
 
-  INLINE bool hold(const bounds &shift) const {
+  static INLINE bounds limits() {
+    bounds all;
+    UNROLLED(int d = 0; d < K::BOUNDS; d++) all.at[d] = K::bound_limit(d);
+    return all;
+  }
+
+  INLINE bool within(const bounds &limit, const bounds &shift = {}) const {
     bool inside = true;
-    UNROLLED(int d = 0; d < K::BOUNDS; d++)
-      inside &= (typename K::Bound)(at[d] + shift.at[d]) < K::bound_limit(d);
+    UNROLLED(int d = 0; d < K::BOUNDS; d++) inside &= at[d] + shift.at[d] < limit.at[d];
     return inside;
   }
 };
 
 // Rows of A, or columns of B, a unit at a time. A thread copies the same chunk of a few of them.
-template <class K, class Tile, bool IS_A> struct gathered {
+template <class K, class Tile, int LOADERS, bool IS_A> struct gathered {
   typedef typename K::Operand::stored stored;
   enum {
     PITCH = 128,
     COUNT = IS_A ? Tile::ROWS : Tile::COLUMNS,
-    PER_PASS = THREADS / 8,
+    PER_PASS = LOADERS / 8,
     MINE = (COUNT + PER_PASS - 1) / PER_PASS,
     STEPS = 1,
     BYTES = Tile::UNITS * COUNT * PITCH,
   };
+  static_assert(MINE <= 8, "a warp has a lane for each of its rows");
   const stored *rows[MINE];
-  bounds<K> starts[MINE];
-  bool exists[MINE];
+  bounds<K> starts[MINE], limits = bounds<K>::limits();
+  uint32_t exist = 0; // a bit per row
 
+  static INLINE uint32_t thread() { return threadIdx.x % LOADERS; }
   static INLINE uint32_t loads() { return (uint32_t)(((uint64_t)K::terms_count() + 8 * Tile::UNITS - 1) / (8 * Tile::UNITS)); }
 
-  INLINE gathered(const task<K> &t) {
+  static INLINE bool find(const task<K> &t, int row, const stored *&start, bounds<K> &at) {
     int64_t i[K::AXES];
     t.seek(i);
+    if constexpr (IS_A) {
+      bool exists = t.seek_row(COUNT, row, i);
+      start = (const stored *)K::a_data() + K::a_start(i);
+      K::bound_starts(i, at.at);
+      return exists;
+    } else {
+      i[K::COLUMN] = t.column + column_of_row<K>(row);
+      start = (const stored *)K::b_data() + K::b_start(i);
+      return i[K::COLUMN] < K::columns();
+    }
+  }
+
+  // Where a row takes divisions to find, each lane finds one of the warp's.
+  INLINE gathered(const task<K> &t) {
+    constexpr bool SHARES = IS_A && K::ROW_AXES > 1 && MINE > 1;
+    const stored *start;
+    bounds<K> at;
+    bool exists = SHARES && find(t, lane_id() / 4 * PER_PASS + thread() / WARP * 4 + lane_id() % 4, start, at);
     UNROLLED(int k = 0; k < MINE; k++) {
-      int row = (int)threadIdx.x / 8 + k * PER_PASS;
-      if constexpr (IS_A) {
-        exists[k] = t.seek_row(COUNT, row, i);
-        rows[k] = (const stored *)K::a_data() + K::a_start(i);
-        K::bound_starts(i, starts[k].at);
+      int holder = 4 * k + lane_id() / 8;
+      if constexpr (SHARES) {
+        rows[k] = (const stored *)__shfl_sync(~0U, (int64_t)start, holder);
+        UNROLLED(int d = 0; d < K::BOUNDS; d++) starts[k].at[d] = __shfl_sync(~0U, at.at[d], holder);
+        exist |= __shfl_sync(~0U, (uint32_t)exists, holder) << k;
       } else {
-        exists[k] = (i[K::COLUMN] = t.column + column_of_row<K>(row)) < K::columns();
-        rows[k] = (const stored *)K::b_data() + K::b_start(i);
+        exist |= (uint32_t)find(t, thread() / 8 + k * PER_PASS, rows[k], starts[k]) << k;
       }
     }
   }
 
   INLINE void copy(uint32_t to, uint32_t load) const {
-    if (COUNT < PER_PASS && threadIdx.x >= 8 * COUNT) return;
-    to += swizzled<PITCH>(threadIdx.x * CHUNK);
+    if (COUNT < PER_PASS && thread() >= 8 * COUNT) return;
+    to += swizzled<PITCH>(thread() * CHUNK);
 #pragma unroll(Tile::UNITS * MINE <= 8 ? Tile::UNITS : 1)
     for (int unit = 0; unit < Tile::UNITS; unit++) {
-      uint32_t term = (load * Tile::UNITS + unit) * 8 + threadIdx.x % 8;
+      uint32_t term = (load * Tile::UNITS + unit) * 8 + thread() % 8;
       int64_t i[K::AXES], shift;
       bounds<K> shifts;
       K::seek_terms(term, i);
       K::bound_shifts(i, shifts.at);
       if constexpr (IS_A) shift = K::a_shift(i);
       else shift = K::b_shift(i);
-      bool is_term = term < (uint32_t)K::terms_count();
+      uint32_t wanted = term < (uint32_t)K::terms_count() ? exist : 0;
       UNROLLED(int k = 0; k < MINE; k++)
-        copy_async(to + (unit * COUNT + k * PER_PASS) * PITCH, rows[k] + shift,
-                   is_term & exists[k] & (!IS_A || starts[k].hold(shifts)));
+        copy_async<IS_A && K::REUSES_LINES>(to + (unit * COUNT + k * PER_PASS) * PITCH, rows[k] + shift,
+                   (wanted >> k & 1) & (!IS_A || starts[k].within(limits, shifts)));
     }
   }
 
@@ -75,7 +100,7 @@ template <class K, class Tile, bool IS_A> struct gathered {
 
 // The part of a convolution's input that a tile's box and its taps reach, K::PITCH bytes of channels
 // at a time. Every tap multiplies the same copy, from another start.
-template <class K, class Tile> struct patch {
+template <class K, class Tile, int LOADERS> struct patch {
   typedef typename K::Operand::stored stored;
   static constexpr int size(int d) { return d < 0 ? 1 : box_size<K>(Tile::ROWS, d) + K::span(d); }
   enum {
@@ -90,35 +115,45 @@ template <class K, class Tile> struct patch {
   };
   const task<K> &mine;
 
+  static INLINE uint32_t thread() { return threadIdx.x - (THREADS - LOADERS); }
   static INLINE uint32_t loads() { return (K::CHANNEL_BYTES + PITCH - 1) / PITCH; }
-  static INLINE uint32_t first_byte(uint32_t load) { return load * PITCH + threadIdx.x % CHUNKS * CHUNK; }
 
   INLINE patch(const task<K> &t) : mine(t) {}
 
-  // Calls f(place, inside) for each of this thread's chunks, with i at it.
-  template <class F> INLINE void each_chunk(uint32_t stage, uint32_t load, int64_t *i, F f) const {
-    task<K> t = mine;
-    t.seek(i);
-    bool is_channel = first_byte(load) < K::CHANNEL_BYTES;
-#pragma unroll 2
-    for (uint32_t pixel = threadIdx.x / CHUNKS; pixel < PIXELS; pixel += THREADS / CHUNKS) {
-      bool inside = is_channel;
-      uint32_t left = pixel;
-      UNROLLED(int d = K::PATCH - 1; d >= 0; left /= size(d), d--) {
-        int64_t place = t.origin(Tile::ROWS, d) + (d ? left % size(d) : left);
-        inside &= place < K::extent(d) + K::span(d);
-        i[K::COLUMN - K::PATCH + d] = place + K::lowest(d);
-      }
-      bounds<K> at;
-      K::bound_starts(i, at.at);
-      f(stage + swizzled<PITCH>(pixel * PITCH + threadIdx.x % CHUNKS * CHUNK), inside & at.hold({}));
-    }
-  }
-
   INLINE void copy(uint32_t to, uint32_t load) const {
-    int64_t i[K::AXES];
-    const stored *data = (const stored *)((const char *)K::a_data() + first_byte(load));
-    each_chunk(to, load, i, [&](uint32_t place, bool inside) { copy_async(place, data + K::a_start(i), inside); });
+    // The address and the bounds are affine, so they are found at the corner and for a step each way.
+    int64_t i[K::AXES], strides[K::PATCH], *box = i + K::COLUMN - K::PATCH;
+    uint32_t room[K::PATCH], byte = load * PITCH + thread() % CHUNKS * CHUNK;
+    bounds<K> corner, steps[K::PATCH], limits = bounds<K>::limits();
+    mine.seek(i);
+    UNROLLED(int d = 0; d < K::PATCH; d++) {
+      box[d] = mine.origin(Tile::ROWS, d) + K::lowest(d);
+      room[d] = (uint32_t)least<int64_t>(K::extent(d) + K::span(d) - mine.origin(Tile::ROWS, d), size(d));
+    }
+    if (byte >= K::CHANNEL_BYTES) room[0] = 0;
+    const char *first = (const char *)((const stored *)K::a_data() + K::a_start(i)) + byte;
+    K::bound_starts(i, corner.at);
+    UNROLLED(int d = 0; d < K::PATCH; d++) {
+      strides[d] = K::a_stride(d) * sizeof(stored);
+      box[d]++;
+      K::bound_starts(i, steps[d].at);
+      box[d]--;
+    }
+#pragma unroll 4
+    for (uint32_t pixel = thread() / CHUNKS; pixel < PIXELS; pixel += LOADERS / CHUNKS) {
+      const char *from = first;
+      bounds<K> at = corner;
+      bool inside = true;
+      uint32_t left = pixel;
+      UNROLLED(int d = K::PATCH - 1; d >= 0; d--) {
+        uint32_t rest = d ? divide_small<PIXELS>(left, size(d)) : 0, place = left - rest * size(d);
+        inside &= place < room[d];
+        from += place * strides[d];
+        UNROLLED(int b = 0; b < K::BOUNDS; b++) at.at[b] += place * (steps[d].at[b] - corner.at[b]);
+        left = rest;
+      }
+      copy_async(to + swizzled<PITCH>(pixel * PITCH + thread() % CHUNKS * CHUNK), from, inside & at.within(limits));
+    }
   }
 
   static INLINE uint32_t start_of(uint32_t tap) {
@@ -127,12 +162,12 @@ template <class K, class Tile> struct patch {
     return pixel * PITCH;
   }
 
-  // With one chunk of channels, a strip is two taps.
+  // The taps of each step lie as those of the first do. With one chunk of channels, a strip is two.
   static INLINE strip<PITCH, GROUP, K::PATCH == 3 ? PLANE * PITCH : 8 * GROUP>
   strip_at(uint32_t stage, uint32_t step, uint32_t number) {
-    uint32_t tap = step * Tile::UNITS + number * STRIP / PITCH;
-    if (PITCH > CHUNK) return {stage, start_of(tap) + number * STRIP % PITCH};
-    return {stage, start_of(tap), start_of(least<uint32_t>(tap + 1, K::TRUE_TAPS - 1)) - start_of(tap)};
+    uint32_t tap = number * STRIP / PITCH;
+    if (PITCH == CHUNK) return {stage, start_of(tap), start_of(least<uint32_t>(tap + 1, K::TRUE_TAPS - 1)) - start_of(tap)};
+    return {stage + start_of(step * Tile::UNITS), start_of(tap) - start_of(0) + number * STRIP % PITCH};
   }
 };
 
@@ -151,21 +186,25 @@ template <class K, class Tile> struct packed {
       : data((const char *)K::b_data() + (int64_t)t.batch * K::batch_bytes() + (int64_t)t.column * PITCH),
         whole(K::unit_bytes()), used((uint32_t)least<int64_t>(UNIT, whole - (int64_t)t.column * PITCH)) {}
 
-  INLINE const char *unit_at(uint32_t step, uint32_t unit) const {
-    return data + (step * Tile::UNITS + unit) * whole;
-  }
+  INLINE const char *unit_at(uint32_t step, uint32_t unit) const { return data + (step * Tile::UNITS + unit) * whole; }
 
+  // By all the threads of the block.
   INLINE void copy(uint32_t to, uint32_t step) const {
+    enum { ALL = Tile::UNITS * UNIT, EACH = THREADS * CHUNK };
 #pragma unroll 4
-    for (uint32_t at = threadIdx.x * CHUNK; at < Tile::UNITS * UNIT; at += THREADS * CHUNK)
-      copy_async(to + at, unit_at(step, at / UNIT) + at % UNIT, at % UNIT < used);
+    for (uint32_t first = 0; first < ALL; first += EACH) {
+      uint32_t at = first + threadIdx.x * CHUNK;
+      if (ALL % EACH == 0 || at < ALL) copy_async(to + at, unit_at(step, at / UNIT) + at % UNIT, at % UNIT < used);
+    }
   }
 
 #if LEVEL >= 90
-  INLINE void deliver(uint32_t to, uint32_t step, delivery &d) const {
-    d.expect(Tile::UNITS * used);
-    if (UNIT == whole) return d.copy(to, unit_at(step, 0), Tile::UNITS * UNIT);
-    ROLLED(int unit = 0; unit < Tile::UNITS; unit++) d.copy(to + unit * UNIT, unit_at(step, unit), used);
+  // By one thread.
+  INLINE void deliver(uint32_t to, uint32_t step, signal done) const {
+    done.arrive_expecting(Tile::UNITS * used);
+    if (UNIT == whole) return done.copy(to, unit_at(step, 0), Tile::UNITS * UNIT);
+#pragma unroll(Tile::UNITS <= 4 ? Tile::UNITS : 1)
+    for (int unit = 0; unit < Tile::UNITS; unit++) done.copy(to + unit * UNIT, unit_at(step, unit), used);
   }
 #endif
 
@@ -173,3 +212,34 @@ template <class K, class Tile> struct packed {
     return {stage, number * STRIP / PITCH * UNIT + number * STRIP % PITCH, PITCH > CHUNK ? CHUNK : UNIT};
   }
 };
+
+template <bool FIRST, class A, class B> struct either { typedef A type; };
+template <class A, class B> struct either<false, A, B> { typedef B type; };
+
+template <class K, class Tile, int ROW_LOADERS, int PATCH_LOADERS> struct operands {
+  typedef typename either<K::PATCH != 0, patch<K, Tile, PATCH_LOADERS>, gathered<K, Tile, ROW_LOADERS, true>>::type A;
+  typedef typename either<K::WEIGHTS, packed<K, Tile>, gathered<K, Tile, ROW_LOADERS, false>>::type B;
+  enum { STRIPS = Tile::UNITS * B::PITCH / STRIP, B_START = Tile::A_STAGES * A::BYTES };
+  static_assert(B_START + Tile::B_STAGES * B::BYTES <= K::RING_BYTES, "the rings fit");
+  uint32_t first_load = 0, loads = A::loads(); // of the task
+
+  INLINE operands(const task<K> &t) {
+    uint32_t parts = parts_of<K>();
+    if (parts == 1) return;
+    uint32_t each = (loads + parts - 1) / parts;
+    first_load = t.part * each;
+    loads = least(each, loads - first_load);
+  }
+};
+
+// One warp of each busy block helps to bring the weights to the L2 cache, if they will stay there.
+template <class K> INLINE void prefetch_weights() {
+#if LEVEL >= 90
+  enum { MOST = 16 << 20, PIECE = 8192 };
+  if constexpr (K::WEIGHTS) {
+    uint32_t bytes = K::weight_bytes() > MOST ? 0 : (uint32_t)K::weight_bytes(), blocks = least(K::choice().tasks(), gridDim.x);
+    ROLLED(uint32_t at = (lane_id() * blocks + blockIdx.x) * PIECE; at < bytes; at += WARP * blocks * PIECE)
+      prefetch_bulk((const char *)K::b_data() + at, least<uint32_t>(PIECE, bytes - at));
+  }
+#endif
+}

@@ -27,16 +27,14 @@ template <int ROW_PITCH, int GROUP = 8 * ROW_PITCH, int BLOCK = 8 * GROUP> struc
     return swizzled<PITCH>(stage + start + offset(row) + chunk * to_second_chunk);
   }
 #if LEVEL == 90
-  INLINE auto from(int row, int blocks = 0) const { return describe<PITCH>((stage + offset(row)) / CHUNK + (start + blocks * BLOCK) / CHUNK, to_second_chunk, GROUP); }
+  INLINE auto from(int row, int blocks = 0) const { return describe<PITCH>((stage + offset(row)) / CHUNK + (int)(start + blocks * BLOCK) / CHUNK, to_second_chunk, GROUP); }
 #endif
 };
 
 template <class K> struct team {
   static constexpr bool IS_ASYNC = K::MATH == MATH_WARPGROUP;
-  enum { WARPS_EACH = IS_ASYNC ? 4 : 1, COUNT = WARPS / WARPS_EACH, ROWS = 16 * WARPS_EACH };
+  enum { WARPS_EACH = IS_ASYNC ? 4 : 1, ROWS = 16 * WARPS_EACH };
 
-  // The shuffle tells the compiler that a warp's lanes agree.
-  static INLINE int id() { return __shfl_sync(~0U, warp_id() / WARPS_EACH, 0); }
   static INLINE int first_row() { return warp_id() % WARPS_EACH * 16 + lane_id() / 4; }
 
   static INLINE void begin() {
@@ -45,16 +43,9 @@ template <class K> struct team {
 #endif
   }
 
-  // Ends a lot of products, and waits for all lots but the last PENDING.
-  template <int PENDING> static INLINE void end() {
+  static INLINE void end() {
 #if LEVEL == 90
-    if constexpr (IS_ASYNC) commit_products(), wait_for_products<PENDING>();
-#endif
-  }
-
-  static INLINE void wait() {
-#if LEVEL == 90
-    if constexpr (IS_ASYNC) wait_for_products<0>();
+    if constexpr (IS_ASYNC) commit_products(), wait_for_products<0>();
 #endif
   }
 
@@ -119,9 +110,9 @@ INLINE void multiply_plainly(float *sums, A a, int top, B b, int left) {
   ROLLED(int c = 0; c < 2; c++) {
     chunk rows[2 * M];
     UNROLLED(int m = 0; m < 2 * M; m++)
-      rows[m] = *(const chunk *)(shared_memory() + a.at(top + 8 * m + lane_id() / 4, c));
+      rows[m] = *(const chunk *)pointer_to(a.at(top + 8 * m + lane_id() / 4, c));
     UNROLLED(int n = 0; n < 2 * N; n++) {
-      chunk column = *(const chunk *)(shared_memory() + b.at(left + n / 2 * 8 + lane_id() % 4 * 2 + n % 2, c));
+      chunk column = *(const chunk *)pointer_to(b.at(left + n / 2 * 8 + lane_id() % 4 * 2 + n % 2, c));
       UNROLLED(int k = 0; k < COUNT; k++)
         UNROLLED(int m = 0; m < 2 * M; m++) {
           float &sum = sums[4 * (m / 2 * N + n / 2) + m % 2 * 2 + n % 2];

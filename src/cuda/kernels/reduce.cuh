@@ -23,7 +23,9 @@ template <class K> struct moments {
   enum { LANES = K::LANES, COUNT = 2 * LANES, WORDS = COUNT + 1 };
   T at[WORDS], origin[LANES], offset[LANES];
 
-  static INLINE T inverse(T count) { return count > 0 ? 1 / count : 0; }
+  static INLINE T inverse(T count) {
+    return count <= 0 ? 0 : sizeof(T) == sizeof(float) ? (T)approximate_rcp((float)count) : 1 / count;
+  }
 
   INLINE void start() {
     UNROLLED(int k = 0; k < WORDS; k++) at[k] = origin[k % LANES] = offset[k % LANES] = 0;

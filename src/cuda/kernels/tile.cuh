@@ -18,7 +18,7 @@ struct tile {
     UNITS = UNITS_,
     A_STAGES = A_STAGES_,
     B_STAGES = B_STAGES_,
-    LAYERS = team<K>::COUNT / (DOWN * ACROSS),
+    LAYERS = team<K>::IS_ASYNC ? 1 : WARPS / (DOWN * ACROSS),
     M = ROWS / DOWN / team<K>::ROWS,
     N = COLUMNS / ACROSS / 8,
     SUMS = 4 * M * N,
@@ -36,6 +36,29 @@ struct tiling {
   INLINE uint32_t parts() const { return (uint32_t)word >> 4; } // that the terms are split into
   INLINE uint32_t tasks() const { return (uint32_t)(word >> 32); }
 };
+
+template <class K> INLINE uint32_t parts_of() { return K::SPLIT_SUMS ? K::choice().parts() : 1; }
+template <class K, class F> INLINE void with_tile(F f) { K::with_tile(K::choice().variant(), f); }
+
+// The threads that multiply and store are the first in the block. The others, if any, are role 1.
+template <class K> constexpr int workers() { return team<K>::IS_ASYNC ? THREADS / 2 : THREADS; }
+template <class K, int ROLE = 0> INLINE void sync_workers() { sync_some<1 + ROLE, workers<K>()>(); }
+
+// A worker's share of any tile.
+struct tile_share {
+  int rows, columns, threads; // of the tile; the threads of other layers have no share
+  int top, left, pairs_across, pairs;
+};
+
+template <class K> INLINE tile_share share_of() {
+  tile_share share;
+  with_tile<K>([&](auto t) {
+    int id = team<K>::IS_ASYNC ? 0 : warp_id();
+    share = {t.ROWS, t.COLUMNS, workers<K>() / t.LAYERS, t.top(id) + team<K>::first_row(),
+             t.left(id) + lane_id() % 4 * K::LANES, 2 * t.N / K::LANES, t.layer(id) ? 0 : t.SUMS / (2 * K::LANES)};
+  });
+  return share;
+}
 
 template <class K> constexpr int box_axes() { return K::PATCH ? K::PATCH : 1; }
 
@@ -89,6 +112,22 @@ template <class K> struct alignas(16) task {
     return inside;
   }
 };
+
+template <class K> INLINE bool has_task(uint32_t turn) { return blockIdx.x + turn * gridDim.x < K::choice().tasks(); }
+
+// The block's task in this turn. Decoding takes divisions, so a role does it for many turns at once.
+template <class K, int ROLE> INLINE const task<K> &next_task(uint32_t turn) {
+  enum { AT_ONCE = 16 };
+  __shared__ task<K> tasks[AT_ONCE];
+  uint32_t thread = threadIdx.x - ROLE * workers<K>();
+  if (turn % AT_ONCE == 0) {
+    if (turn) sync_workers<K, ROLE>();
+    tile_share s = share_of<K>();
+    if (thread < AT_ONCE) tasks[thread].decode(blockIdx.x + (turn + thread) * gridDim.x, parts_of<K>(), s.rows, s.columns);
+    sync_workers<K, ROLE>();
+  }
+  return tasks[turn % AT_ONCE];
+}
 
 // The column that row r of a tile of B holds. This order gives each lane the sums of K::LANES
 // neighbouring columns. cuda/weights.c packs constants in it.

@@ -4,6 +4,9 @@
 
 #include "scalar.cuh"
 
+inline uint32_t first_place() { return 0; }
+inline void *pointer_to(uint32_t place) { return shared_memory() + place; }
+
 struct pending_copy {
   char *to;
   const void *from;
@@ -24,7 +27,7 @@ static struct {
   unsigned first, end, groups;
 } copies[THREADS];
 
-inline void copy_async(uint32_t to, const void *from, bool valid) {
+template <bool REUSED = false> inline void copy_async(uint32_t to, const void *from, bool valid) {
   auto &mine = copies[threadIdx.x];
   mine.pending[mine.end++ % MOST_PENDING] = pending_copy::start(to, valid ? from : nullptr, 16, mine.groups);
 }
@@ -40,24 +43,48 @@ template <int PENDING> inline void wait_for_copies() {
 inline void fence_shared_memory() {}
 inline void prefetch_bulk(const void *, uint32_t) {}
 
-// The first thread starts each delivery, and runs before the others, so no wait needs to block.
-struct delivery {
-  pending_copy pending[MOST_PENDING];
-  uint32_t count, expected, phase;
+template <int NUMBER, int COUNT> inline void sync_some() {
+  static uint8_t round;
+  static int arrived;
+  if (++arrived < COUNT) return host->wait_while(&round, round);
+  arrived = 0;
+  round++;
+}
 
-  void reset() { count = expected = phase = 0; }
-  void copy(uint32_t to, const void *from, uint32_t bytes) { pending[count++] = pending_copy::start(to, from, bytes, 0); }
+// What it signals lands at once. The first warps run first, so one that fails to wait reads NaN.
+struct signal {
+  uint32_t place;
 
-  void expect(uint32_t bytes) {
-    if (expected) __builtin_trap();
-    expected = bytes;
+  struct state {
+    uint8_t parity, missing, arrivals;
+    uint32_t bytes;
+  };
+
+  state &mine() const { return *(state *)pointer_to(place); }
+  void reset(uint32_t arrivals) const { mine() = {0, (uint8_t)arrivals, (uint8_t)arrivals}; }
+  void wait(uint32_t parity) const { host->wait_while(&mine().parity, (uint8_t)parity); }
+
+  void end_phase_if_due() const {
+    if (!mine().missing && !mine().bytes) mine() = {(uint8_t)(mine().parity ^ 1), mine().arrivals, mine().arrivals};
   }
 
-  void wait(uint32_t parity) {
-    if (parity != phase) return;
-    if (!count) __builtin_trap();
-    for (; count; expected -= pending[count].bytes) pending[--count].land();
-    if (expected) __builtin_trap();
-    phase ^= 1;
+  void arrive_expecting(uint32_t bytes) const {
+    if (!mine().missing--) __builtin_trap();
+    mine().bytes += bytes;
+    end_phase_if_due();
+  }
+
+  void arrive() const { arrive_expecting(0); }
+
+  void arrive_after_copies() const {
+    commit_copies();
+    wait_for_copies<0>();
+    arrive();
+  }
+
+  void copy(uint32_t to, const void *from, uint32_t bytes) const {
+    pending_copy::start(to, from, bytes, 0).land();
+    mine().bytes -= bytes;
+    end_phase_if_due();
   }
 };

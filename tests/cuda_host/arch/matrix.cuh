@@ -66,9 +66,12 @@ template <int PITCH> inline descriptor describe(uint32_t first_chunk, uint32_t l
   return {(uint16_t)first_chunk, (uint16_t)(leading / 16), (uint16_t)(group / 16), PITCH / 16};
 }
 
+template <int COUNT> inline void give_up_registers() {}
+template <int COUNT> inline void take_registers() {}
 inline void begin_products() {}
 inline void commit_products() {}
-template <int PENDING> inline void wait_for_products() {}
+template <int PENDING> inline void wait_for_products() { host->sync_warp(); }
+inline float apart(float x) { return x; }
 inline void pin(float &) {}
 
 template <int N> struct warpgroup {

@@ -51,6 +51,7 @@ inline void __syncthreads() { host->sync_block(); }
 inline char *shared_memory() { return host->shared; }
 inline void *global_pointer(int64_t address) { return (void *)address; }
 inline void prefetch(const void *) {}
+inline void seldom() {}
 inline void start_followers() {}
 inline void wait_for_leaders() {}
 inline float widen_half(uint16_t x) { return half_to_float(x); }
@@ -85,4 +86,9 @@ template <class T> inline const T *exchange(const T &mine) {
 template <class T> inline T __shfl_sync(unsigned, T x, int lane) { return exchange(x)[lane]; }
 template <class T> inline T __shfl_xor_sync(unsigned, T x, int mask) {
   return exchange(x)[(threadIdx.x % 32) ^ mask];
+}
+
+inline bool __any_sync(unsigned, bool x) {
+  const bool *all = exchange(x);
+  return memchr(all, true, 32);
 }

@@ -1,19 +1,25 @@
-// Copies to shared memory that run beside the threads. A place in shared memory is an offset into
-// shared_memory().
+// Copies to shared memory that run beside the threads, and the signals that go with them. A place
+// is an address in shared memory.
 #pragma once
 
 #include "cuda/kernels/arch/scalar.cuh"
 
-INLINE uint32_t shared_address(const void *p) { return (uint32_t)__cvta_generic_to_shared(p); }
-INLINE uint32_t shared_address(uint32_t offset) { return shared_address(shared_memory()) + offset; }
+// The place of shared_memory(). The shuffle keeps the compiler from working it out anew in loops.
+INLINE uint32_t first_place() {
+  return __shfl_sync(~0U, (uint32_t)__cvta_generic_to_shared(shared_memory()), 0);
+}
 
-// Starts to copy 16 bytes, or zeros if they are not `valid`.
-INLINE void copy_async(uint32_t to, const void *from, bool valid) {
+INLINE void *pointer_to(uint32_t place) { return __cvta_shared_to_generic(place); }
+
+// Starts to copy 16 bytes, or zeros if they are not `valid`. With REUSED, they pass through L1.
+template <bool REUSED = false> INLINE void copy_async(uint32_t to, const void *from, bool valid) {
 #if LEVEL >= 80
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
-               "r"(valid ? 16 : 0));
+  if (REUSED)
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid ? 16 : 0));
+  else
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid ? 16 : 0));
 #else
-  *(uint4 *)(shared_memory() + to) = valid ? *(const uint4 *)from : make_uint4(0, 0, 0, 0);
+  *(uint4 *)pointer_to(to) = valid ? *(const uint4 *)from : make_uint4(0, 0, 0, 0);
 #endif
 }
 
@@ -30,41 +36,48 @@ template <int PENDING> INLINE void wait_for_copies() {
 #endif
 }
 
-// Orders this thread's use of shared memory with that by the copy engine and the warpgroup
-// instructions.
-INLINE void fence_shared_memory() {
-#if LEVEL >= 90
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-#endif
+// A barrier, numbered from 1, for COUNT of the block's threads.
+template <int NUMBER, int COUNT> INLINE void sync_some() {
+  asm volatile("bar.sync %0, %1;" ::"n"(NUMBER), "n"(COUNT) : "memory");
 }
 
 #if LEVEL >= 90
 
-// Counts the bytes that the copy engine (TMA) has brought. One thread starts each delivery.
-struct delivery {
-  uint64_t state;
+// Orders this thread's stores to shared memory with its use by the copy engine and by wgmma.
+INLINE void fence_shared_memory() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-  INLINE void reset() {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(this)));
+// Eight bytes that end a phase each time that some threads have arrived and the bytes that they
+// expect have come.
+struct signal {
+  uint32_t place;
+
+  INLINE void reset(uint32_t arrivals) const {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(place), "r"(arrivals));
   }
 
-  INLINE void expect(uint32_t bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
-                 "r"(bytes));
+  INLINE void arrive() const {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(place) : "memory");
   }
 
-  INLINE void copy(uint32_t to, const void *from, uint32_t bytes) {
+  INLINE void arrive_after_copies() const {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(place));
+  }
+
+  INLINE void arrive_expecting(uint32_t bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(place), "r"(bytes));
+  }
+
+  // Has the copy engine (TMA) bring some of them.
+  INLINE void copy(uint32_t to, const void *from, uint32_t bytes) const {
     asm volatile(
-        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
-            "r"(shared_address(to)),
-        "l"(from), "r"(bytes), "r"(shared_address(this)));
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+        "l"(from), "r"(bytes), "r"(place));
   }
 
-  // `parity` is that of the number of deliveries before this one.
-  INLINE void wait(uint32_t parity) {
+  // Waits while the phase in progress has this parity.
+  INLINE void wait(uint32_t parity) const {
     asm volatile("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; "
-                 "@!done bra again; }" ::"r"(shared_address(this)),
-                 "r"(parity)
+                 "@!done bra again; }" ::"r"(place), "r"(parity)
                  : "memory");
   }
 };

@@ -10,11 +10,11 @@ template <bool TRANSPOSED> INLINE void load_matrices(uint32_t (&m)[4], uint32_t 
   if (TRANSPOSED)
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
-                 : "r"(shared_address(row)));
+                 : "r"(row));
   else
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
-                 : "r"(shared_address(row)));
+                 : "r"(row));
 }
 
 // c (16x8) += a (16 rows of 32 bytes) * b (8 columns of 32 bytes), across a warp.
@@ -43,7 +43,7 @@ INLINE uint32_t round_to_tf32(uint32_t bits) {
 template <int PITCH> INLINE uint64_t describe(uint32_t first_chunk, uint32_t leading, uint32_t group) {
   uint32_t swizzle = PITCH == 128 ? 1 : PITCH == 64 ? 2 : PITCH == 32 ? 3 : 0;
   return (uint64_t)(group / 16 | swizzle << 30) << 32 |
-         (shared_address(0U) / 16 + first_chunk + (leading / 16 << 16));
+         (first_chunk + (leading / 16 << 16));
 }
 
 // Products are started between these two, and run until they are waited for.
@@ -54,8 +54,16 @@ template <int PENDING> INLINE void wait_for_products() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING));
 }
 
+// A warpgroup's registers for each thread, out of those that its block started with.
+template <int COUNT> INLINE void give_up_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }
+template <int COUNT> INLINE void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }
+
 // Keeps the compiler from moving a use of x past a wait.
 INLINE void pin(float &x) { asm volatile("" : "+f"(x)); }
+
+// x in another register, since the compiler can't know that blockIdx.y is 0. Where the sums of two shapes of product share registers, the assembler
+// makes each product wait for the one before.
+INLINE float apart(float x) { return __uint_as_float(__float_as_uint(x) ^ blockIdx.y); }
 
 // c (64xN) += a (64 rows of 32 bytes) * b. With A in registers, B is transposed.
 template <int N> struct warpgroup;

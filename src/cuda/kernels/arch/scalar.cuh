@@ -44,15 +44,16 @@ INLINE void start_followers() {
 }
 
 // Waits until the kernels that this one follows have ended. Before that, it may read only
-// constants, and write nothing.
+// constants, and write nothing. Its own followers then start, if they have not.
 INLINE void wait_for_leaders() {
 #if LEVEL >= 90
   asm volatile("griddepcontrol.wait;" ::: "memory");
-#ifdef LATE
   start_followers();
 #endif
-#endif
 }
+
+// Keeps a branch that is seldom taken from being turned into instructions that always run.
+INLINE void seldom() { asm volatile("{ .reg .u32 now; mov.u32 now, %clock; }"); }
 
 INLINE uint64_t nanoseconds() {
   uint64_t now;

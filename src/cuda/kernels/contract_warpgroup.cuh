@@ -1,0 +1,175 @@
+// Matrix products and convolutions with wgmma. A block is two warpgroups. The loaders keep two rings
+// in shared memory full, from one tile of the result into the next. The workers multiply and store.
+//
+// A block takes at most half a multiprocessor. On a large problem, one block multiplies while the
+// other stores. On a small one, the other half holds the next kernel, which fetches its weights
+// while it waits.
+#pragma once
+
+#include "cuda/kernels/epilogue.cuh"
+#include "cuda/kernels/operands.cuh"
+
+// With a patch, A and B move at different rates, so one warp of the loaders brings B alone.
+// Otherwise they share their stages' signals, those of ring 0.
+enum { LOADERS = THREADS / 2, PATCH_LOADERS = LOADERS - WARP, MOST_STAGES = 8 };
+
+// A role's position in a ring. A stage is full when its bytes have come, and empty when the workers
+// are done with them.
+struct ring {
+  uint32_t signals, stage = 0, lap = 0;
+
+  template <class K> static INLINE ring number(uint32_t base, int k) {
+    return {base + K::SIGNALS + k * 2 * MOST_STAGES * 8};
+  }
+
+  INLINE signal full() const { return {signals + 8 * stage}; }
+  INLINE signal empty() const { return {signals + 8 * (MOST_STAGES + stage)}; }
+  INLINE void wait_until_full() const { full().wait(lap); }
+  INLINE void wait_until_empty() const { empty().wait(lap ^ 1); }
+
+  template <int STAGES> INLINE void advance() {
+    lap ^= ++stage == STAGES;
+    if (stage == STAGES) stage = 0;
+  }
+};
+
+template <class K, class Tile> struct roles {
+  typedef operands<K, Tile, LOADERS, PATCH_LOADERS> Both;
+  typedef typename Both::A A;
+  typedef typename Both::B B;
+
+  static INLINE uint32_t a_place(uint32_t base, const ring &r) { return base + r.stage * A::BYTES; }
+  static INLINE uint32_t b_place(uint32_t base, const ring &r) { return base + Both::B_START + r.stage * B::BYTES; }
+
+  // Whether every tile has the same weights, and they all fit.
+  static INLINE bool keeps_weights() {
+    return K::PATCH && A::loads() * A::STEPS == Tile::B_STAGES && K::columns() <= Tile::COLUMNS &&
+           K::batches_count() == 1 && parts_of<K>() == 1;
+  }
+
+  static INLINE void load_rows(uint32_t base, ring &r, const task<K> &t, bool is_first) {
+    Both both(t);
+    A a(t);
+    B b(t);
+    auto bring_b = [&](const ring &at, uint32_t load) {
+      if constexpr (!K::WEIGHTS) b.copy(b_place(base, at), both.first_load + load);
+      else if (threadIdx.x == THREADS - 1) b.deliver(b_place(base, at), both.first_load + load, at.full());
+    };
+    uint32_t early = K::WEIGHTS && is_first ? least<uint32_t>(both.loads, Tile::B_STAGES) : 0;
+    ROLLED(ring at = r; at.stage < early; at.stage++) bring_b(at, at.stage);
+    if (is_first) wait_for_leaders();
+    ROLLED(uint32_t load = 0; load < both.loads; load++, r.advance<Tile::A_STAGES>()) {
+      r.wait_until_empty();
+      a.copy(a_place(base, r), both.first_load + load);
+      if (load >= early) bring_b(r, load);
+      r.full().arrive_after_copies();
+    }
+  }
+
+  static INLINE void load_patches(uint32_t base, ring &r, const task<K> &t, bool is_first) {
+    Both both(t);
+    if (is_first) wait_for_leaders();
+    ROLLED(uint32_t load = 0; load < both.loads; load++, r.advance<Tile::A_STAGES>()) {
+      r.wait_until_empty();
+      A(t).copy(a_place(base, r), both.first_load + load);
+      r.full().arrive_after_copies();
+    }
+  }
+
+  static INLINE void load_taps(uint32_t base, ring &r, const task<K> &t, bool is_first) {
+    Both both(t);
+    B b(t);
+    if (lane_id() || (!is_first && keeps_weights())) return;
+    ROLLED(uint32_t step = 0; step < both.loads * A::STEPS; step++, r.advance<Tile::B_STAGES>()) {
+      r.wait_until_empty();
+      b.deliver(b_place(base, r), both.first_load * A::STEPS + step, r.full());
+    }
+  }
+
+  // A step's stages are given back once the next step has been started.
+  static INLINE void multiply(float *result, uint32_t base, ring &of_a, ring &of_b, const task<K> &t) {
+    uint32_t loads = Both(t).loads;
+    bool keeps = keeps_weights(), gives = !lane_id();
+    signal used_a = {}, used_b = {};
+    auto give_back = [&] {
+      if (gives && used_a.place) used_a.arrive();
+      if (K::PATCH && gives && used_b.place) used_b.arrive();
+    };
+    if (keeps) of_b.lap = 0;
+    float sums[Tile::SUMS] = {};
+    team<K>::template settle<Tile::SUMS>(sums);
+    ROLLED(uint32_t load = 0; load < loads; load++, of_a.advance<Tile::A_STAGES>()) {
+      of_a.wait_until_full();
+      ROLLED(uint32_t step = 0; step < A::STEPS; step++) {
+        uint32_t a = a_place(base, of_a), b = b_place(base, K::PATCH ? of_b : of_a);
+        if (K::PATCH) of_b.wait_until_full();
+        begin_products();
+        UNROLLED(uint32_t number = 0; number < Both::STRIPS; number++)
+          multiply_strip<K, Tile::M, Tile::N>(sums, A::strip_at(a, step, number), 0, B::strip_at(b, step, number), 0);
+        commit_products();
+        wait_for_products<1>();
+        give_back();
+        used_a = step + 1 == A::STEPS ? of_a.empty() : signal{};
+        used_b = keeps ? signal{} : of_b.empty();
+        if (K::PATCH) of_b.advance<Tile::B_STAGES>();
+      }
+    }
+    wait_for_products<0>();
+    give_back();
+    team<K>::template settle<Tile::SUMS>(sums);
+    UNROLLED(int k = 0; k < K::SUMS; k++) result[k] = k >= Tile::SUMS ? 0 : Tile::SUMS < K::SUMS ? apart(sums[k]) : sums[k];
+  }
+};
+
+template <class K> INLINE void run_loaders(uint32_t base) {
+  bool brings_taps = K::PATCH && threadIdx.x < THREADS - PATCH_LOADERS;
+  ring r = ring::number<K>(base, brings_taps);
+  ROLLED(uint32_t turn = 0; has_task<K>(turn); turn++) {
+    const task<K> &t = next_task<K, 1>(turn);
+    int rows, columns;
+    with_tile<K>([&](auto tile) {
+      typedef roles<K, decltype(tile)> R;
+      if constexpr (!K::PATCH) R::load_rows(base, r, t, !turn);
+      else if (brings_taps) R::load_taps(base, r, t, !turn);
+      else R::load_patches(base, r, t, !turn);
+      rows = tile.ROWS, columns = tile.COLUMNS;
+    });
+    if (!brings_taps && rows * columns > 64 * 4 * K::LANES)
+      hint_stores<K, K::PATCH ? PATCH_LOADERS : LOADERS>(t, rows, columns);
+  }
+  commit_copies();
+  wait_for_copies<0>();
+}
+
+template <class K> INLINE void run_workers(uint32_t base) {
+  ring of_a = ring::number<K>(base, 0), of_b = ring::number<K>(base, 1);
+  float sums[K::SUMS];
+  epilogue<K> stores;
+  if (warp_id() == 3) prefetch_weights<K>();
+  ROLLED(uint32_t turn = 0; has_task<K>(turn); turn++) {
+    const task<K> &t = next_task<K, 0>(turn);
+    tile_share share = share_of<K>();
+    if (!turn) wait_for_leaders();
+    stores.prepare(t, share, turn);
+    with_tile<K>([&](auto tile) { roles<K, decltype(tile)>::multiply(sums, base, of_a, of_b, t); });
+    stores.store(sums, t, share, turn);
+  }
+}
+
+template <class K> INLINE void run_contract_warpgroup() {
+  if (is_idle(K::choice().tasks())) return;
+  uint32_t base = first_place();
+  if (threadIdx.x < 4 * MOST_STAGES) {
+    uint32_t fillers = threadIdx.x >= 2 * MOST_STAGES ? 1 : K::PATCH ? PATCH_LOADERS : LOADERS + K::WEIGHTS;
+    signal{base + K::SIGNALS + 8 * threadIdx.x}.reset(threadIdx.x / MOST_STAGES % 2 ? 4 : fillers);
+    fence_shared_memory();
+  }
+  __syncthreads();
+  if (__shfl_sync(~0U, threadIdx.x / LOADERS, 0)) {
+    if constexpr (K::LOADER_REGISTERS != 0) give_up_registers<K::LOADER_REGISTERS>();
+    run_loaders<K>(base);
+  } else {
+    if constexpr (K::LOADER_REGISTERS != 0) take_registers<256 - K::LOADER_REGISTERS>();
+    run_workers<K>(base);
+  }
+}
