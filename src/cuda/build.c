@@ -3,9 +3,9 @@
 
 #include "cuda/gpu.h"
 
-// Light kernels need no more blocks on a multiprocessor than this to hide latency, and room must be
+// Light kernels need no more threads on a multiprocessor than this to hide latency, and room must be
 // left for the next kernel to start early.
-enum { MOST_BLOCKS_EACH = 4 };
+enum { MOST_THREADS_EACH = 1024 };
 
 typedef struct {
   gpu *gpu;
@@ -87,14 +87,14 @@ static void load_function(const gpu *g, gpu_function *f) {
   status *failure = f->failure;
   f->failure = NULL;
   fail_on(failure);
-  int resident = 0, shared_bytes = f->users.items[0]->shared_bytes;
+  int resident = 0, threads = f->users.items[0]->threads, shared_bytes = f->users.items[0]->shared_bytes;
   fail_on(CU(&g->cu, ModuleLoadData, &f->module, f->binary));
   fail_on(CU(&g->cu, ModuleGetFunction, &f->function, f->module, "kernel"));
   fail_on(CU(&g->cu, FuncSetAttribute, f->function, CU_DYNAMIC_SHARED_BYTES, shared_bytes));
   // Kernels can share a multiprocessor only if they divide its memory alike.
-  if (g->target.level >= 90 && !getenv("PLIANT_NOCARVE")) fail_on(CU(&g->cu, FuncSetAttribute, f->function, CU_SHARED_PERCENT, 100)); // TUNE
-  fail_on(CU(&g->cu, OccupancyMaxActiveBlocksPerMultiprocessor, &resident, f->function, KERNEL_THREADS, (size_t)shared_bytes));
-  f->blocks = (int)min64(max64(resident, 1), MOST_BLOCKS_EACH) * g->target.multiprocessors;
+  if (g->target.level >= 90) fail_on(CU(&g->cu, FuncSetAttribute, f->function, CU_SHARED_PERCENT, 100));
+  fail_on(CU(&g->cu, OccupancyMaxActiveBlocksPerMultiprocessor, &resident, f->function, threads, (size_t)shared_bytes));
+  f->blocks = (int)min64(max64(resident, 1), MOST_THREADS_EACH / threads) * g->target.multiprocessors;
 }
 
 static void build_in_context(void *argument) {

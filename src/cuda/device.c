@@ -178,7 +178,7 @@ status *cuda_open(int ordinal, precision p, device **result) {
   dtype narrow = p == PRECISION_FP16 ? DTYPE_F16 : p == PRECISION_BF16 ? DTYPE_BF16 : DTYPE_F32;
   g->base = (device){&functions, .ordinal = ordinal,
                      .lowering = {.narrow_type = narrow, .operand_bytes = OPERAND_BYTES, .products_transpose = true},
-                     .head_multiple = 8, .lanes = getenv("PLIANT_LANES") ? atoi(getenv("PLIANT_LANES")) : MOST_LANES}; // TUNE
+                     .head_multiple = 8, .lanes = MOST_LANES};
   g->target.precision = p;
   status *failure = start(g, ordinal);
   if (failure) destroy(&g->base);

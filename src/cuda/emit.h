@@ -65,10 +65,11 @@ typedef struct {
   uint32_t moving; // the axes that its inner loop walks
   int most_words;  // of loads that a thread may have in flight
   sym ragged;      // the extent of `axis`, if the last run of lanes may pass it
+  int staged_words; // of loads that others may bring to shared memory for it
 } call_form;
 
 typedef struct {
-  int fixed_bytes, loaded_words, cost;
+  int fixed_bytes, loaded_words, staged_words, cost;
 } function_needs;
 
 // A struct that sets out[k * lanes + lane] to values[k]. They may be `rough`, as narrow values are.

@@ -18,8 +18,10 @@ struct function {
   emitter *emitter;
   call_form form;
   int names;
+  int gaps; // the bytes that Fixed may lose to alignment
   uint32_t fixed_axes;
-  body fix, fetch, run;
+  body fix, fetch, stage, run;
+  bool has_risk; // whether run() loads or checks anything itself
 };
 
 typedef struct {
@@ -33,7 +35,7 @@ static function *start_function(emitter *e, call_form form) {
   text empty = {.arena = e->arena};
   map none = {.arena = e->arena};
   body part = {f, empty, empty, empty, {{none, none}, {none, none}}};
-  *f = (function){e, form, .fix = part, .fetch = part, .run = part};
+  *f = (function){e, form, .fix = part, .fetch = part, .stage = part, .run = part};
   return f;
 }
 
@@ -62,7 +64,24 @@ static void note_constant(emitter *e, loop_buffer *b) {
   if (b->role == BUFFER_CONSTANT) PUSH(e->arena, e->constants, b);
 }
 
-// The loads of run() are made by fetch(), as far as there are registers for them.
+static const char *load_arguments(body *b, sym x, bool per_lane) {
+  emitter *e = b->function->emitter;
+  const char *address = name_of(b, x->args[0], (manner){per_lane}), *guard = "";
+  if (x->count > 1)
+    guard = arena_printf(e->arena, ", (uint64_t)%s < (uint64_t)%s", address, emit_uniform(e, x->args[1]));
+  note_constant(e, loop_source(x));
+  return arena_printf(e->arena, "%s, %s%s", emit_entry(e, ENTRY_BUFFER, loop_source(x)->id), address, guard);
+}
+
+static const char *staged_load(function *f, sym x, const char *type, int words) {
+  const char *arguments = load_arguments(&f->stage, x, false);
+  text_printf(place_for(&f->stage, false), "stage_load<%s>(place, %d, %s);\n", type, f->stage.words / 4, arguments);
+  text_printf(place_for(&f->run, false), "auto v%d = staged_load<%s>(place, %d);\n", f->names, type, f->stage.words / 4);
+  f->stage.words += words;
+  return arena_printf(f->emitter->arena, "v%d[lane]", f->names++);
+}
+
+// The loads of run() are made by stage() or by fetch(), as far as there is room for them.
 static const char *load_value(body *b, sym x, bool per_lane) {
   function *f = b->function;
   emitter *e = f->emitter;
@@ -72,12 +91,13 @@ static const char *load_value(body *b, sym x, bool per_lane) {
        each = per_lane && !packed;
   int count = packed ? f->form.lanes : 1,
       words = (int)ceil_div(count * (int64_t)dtype_size(source->type), 4) * (each ? f->form.lanes : 1);
-  bool early = b == &f->run && !(x->flags & SYM_HAS_RESULT) && f->fetch.words + words <= f->form.most_words;
+  const char *type = arena_printf(e->arena, "as_%s, %d", dtype_name(source->type), count);
+  bool early = b == &f->run && !(x->flags & SYM_HAS_RESULT);
+  if (early && packed && words % 4 == 0 && f->stage.words + words <= f->form.staged_words) return staged_load(f, x, type, words);
+  early &= f->fetch.words + words <= f->form.most_words;
+  f->has_risk |= b == &f->run && !early;
   body *loader = early ? &f->fetch : b;
-  const char *address = name_of(loader, x->args[0], (manner){each}), *guard = "";
-  if (x->count > 1)
-    guard = arena_printf(e->arena, ", (uint64_t)%s < (uint64_t)%s", address, emit_uniform(e, x->args[1]));
-  const char *type = arena_printf(e->arena, "as_%s, %d", dtype_name(source->type), count),
+  const char *arguments = load_arguments(loader, x, each),
              *name = arena_printf(e->arena, "%sv%d%s", early ? "loads." : "", f->names, early && each ? "[lane]" : "");
   if (early) {
     text_printf(&loader->members, " loaded<%s> v%d%s;", type, f->names,
@@ -85,9 +105,7 @@ static const char *load_value(body *b, sym x, bool per_lane) {
     loader->words += words;
   }
   f->names++;
-  note_constant(e, source);
-  text_printf(place_for(loader, each), "%s%s = load<%s%s>(%s, %s%s);\n", early ? "" : "auto ", name, type,
-              early ? ", HINT" : "", emit_entry(e, ENTRY_BUFFER, source->id), address, guard);
+  text_printf(place_for(loader, each), "%s%s = load<%s>(%s);\n", early ? "" : "auto ", name, type, arguments);
   return arena_printf(e->arena, "%s[%s]", name, packed ? "lane" : "0");
 }
 
@@ -160,6 +178,7 @@ static const char *operation(body *b, sym x, manner how) {
   how.rough &= !needs_exact_arguments(x);
   for (int k = 0; k < x->count; k++) names[k] = name_of(b, args[k], how);
   if (x->kind == SYM_CHECK) {
+    b->function->has_risk |= b == &b->function->run;
     const char *flag = emit_entry(e, ENTRY_FLAG, 0);
     return arena_printf(e->arena, "check_index(%s, %s, %s, %s)", names[0], names[1], flag,
                         emit_uniform(e, sym_int(x->pool, x->value.i)));
@@ -186,6 +205,7 @@ static const char *fixed_value(function *f, sym x, manner how) {
               how.per_lane ? arena_printf(a, "[%d]", f->form.lanes) : "");
   text_printf(place_for(&f->fix, how.per_lane), "%s = %s;\n", name, value);
   f->fix.words += words;
+  f->gaps += dtype_size(x->type) == 8 ? 4 : 0;
   f->fixed_axes |= x->axes;
   return name;
 }
@@ -249,17 +269,18 @@ static function_needs finish_function(const function *f, const char *name, int c
   text_printf(&e->out,
               "  struct %s {\n    struct alignas(16) Fixed {%s };\n    struct Loads {%s };\n"
               "    static constexpr uint32_t FIXED_AXES = %u;\n"
-              "    static constexpr int HAS_FIXED = %d, HAS_LOADS = %d, BATCH = %d, IS_CHEAP = %d;\n",
+              "    static constexpr int HAS_FIXED = %d, HAS_LOADS = %d, BATCH = %d, IS_CHEAP = %d;\n"
+              "    static constexpr int STAGED = %d, HAS_RISK = %d;\n",
               name, text_string(&f->fix.members), text_string(&f->fetch.members), f->fixed_axes,
-              f->fix.words > 0, f->fetch.words > 0, (int)max64(batch, 1), cost <= CHEAP);
+              f->fix.words > 0, f->fetch.words > 0, (int)max64(batch, 1), cost <= CHEAP, f->stage.words / 4, f->has_risk);
   write_part(&f->fix, "static INLINE Fixed fix(const int64_t *i) {\n      Fixed fixed;", "      return fixed;\n");
-  write_part(&f->fetch, "template <bool HINT> static INLINE Loads fetch(const int64_t *i) {\n      Loads loads;",
+  write_part(&f->fetch, "static INLINE Loads fetch(const int64_t *i) {\n      Loads loads;",
              "      return loads;\n");
   write_part(&f->run, "static INLINE void run(const int64_t *i, const Fixed &fixed, const Loads &loads, "
-             "const T *result, T *out) {", tail);
+             "const T *result, T *out, bool wanted = true, uint32_t place = 0) {", tail);
+  if (f->stage.words) write_part(&f->stage, "static INLINE void stage(const int64_t *i, uint32_t place) {", "");
   text_printf(&e->out, "  };\n");
-  // Members of 8 bytes may each follow a gap of 4.
-  return (function_needs){(int)round_up(max64(f->fix.words, 1) * 6, 16), f->fetch.words, cost};
+  return (function_needs){(int)round_up(max64(f->fix.words, 1) * 4 + f->gaps, 16), f->fetch.words, f->stage.words, cost};
 }
 
 function_needs emit_values(emitter *e, const char *name, call_form form, const sym *values,
@@ -295,7 +316,7 @@ function_needs emit_stores(emitter *e, call_form form, const loop_kernel *k) {
     if (k->kind == IR_SCATTER && k->node->op)
       text_printf(place_for(b, true), "s0[lane] = op_%s(load<%s, 1>(%s, %s)[0], s0[lane]);\n",
                   scalar_op_name(k->node->op), type, buffer, address);
-    text_printf(packed ? &after : &b->inside, "      save<%s, %d>(element<%s>(%s, %s), s%d%s);\n", type,
+    text_printf(packed ? &after : &b->inside, "      if (wanted) save<%s, %d>(element<%s>(%s, %s), s%d%s);\n", type,
                 packed ? form.lanes : 1, type, buffer, address, at, packed ? "" : " + lane");
     cost += sym_cost(cheaper);
   }

@@ -53,7 +53,9 @@ static void emit_combine(generator *g) {
 
 static void generate_reduce(generator *g) {
   const loop_kernel *k = g->k;
-  int lanes = k->reduces_inner ? 1 : choose_lanes(g), words = k->items ? 2 * lanes + 1 : lanes;
+  // The second level of a split reduction has few results, and they must fill the GPU.
+  bool is_second = k->items && k->items->hi > 1;
+  int lanes = k->reduces_inner || is_second ? 1 : choose_lanes(g), words = k->items ? 2 * lanes + 1 : lanes;
   emit_combine(g);
   emit_constant(&g->e, "LANES", lanes);
   emit_constant(&g->e, "TERMS_ADJOIN", k->reduces_inner);
@@ -104,14 +106,14 @@ static void generate_normalize(generator *g) {
   emit_values(&g->e, "Value", (call_form){g->last, lanes, ~0U, 32}, &g->k->value, 1, false);
   function_needs stores = emit_stores(&g->e, (call_form){g->last, lanes, innermost_row(g), 32}, g->k);
   emit_constant(&g->e, "STORES_EARLY",
-                held && held * (lanes + stores.fixed_bytes / 6 + stores.loaded_words) <= SPARE_REGISTERS);
+                held && held * (lanes + stores.fixed_bytes / 4 + stores.loaded_words) <= SPARE_REGISTERS);
   g->name = "normalize";
 }
 
 generated_kernel generate_kernel(const gpu_target *target, size_table *sizes, const loop_kernel *k) {
   arena *a = sizes->slots.arena;
   generator g = {{a, sizes, .out.arena = a}, target, k, k->shape, k->shape.count - 1,
-                 .result.most_blocks = INT32_MAX, .blocks_each = 2};
+                 .result = {.threads = KERNEL_THREADS, .most_blocks = INT32_MAX}, .blocks_each = 2};
   for (int d = 0; d < k->reduced.count; d++) ir_push(&g.extents, k->reduced.at[d]);
   emit_constant(&g.e, "AXES", g.extents.count);
   text_printf(&g.e.out, "  typedef %s T;\n", emit_type(k->value ? k->value->type : DTYPE_F32));
@@ -133,6 +135,6 @@ generated_kernel generate_kernel(const gpu_target *target, size_table *sizes, co
       "extern \"C\" __global__ void __launch_bounds__(THREADS, %d) kernel(IN_PLACE arguments a) {\n"
       "  start_kernel<K>(a);\n  run_%s<K>();\n  end_kernel(a);\n}\n",
       getenv("PLIANT_X") ? getenv("PLIANT_X") : "", // TUNE
-      target->level, KERNEL_THREADS, g.name, text_string(&g.e.out), g.blocks_each, g.name);
+      target->level, g.result.threads, g.name, text_string(&g.e.out), g.blocks_each, g.name);
   return g.result;
 }

@@ -13,7 +13,7 @@ enum { OPERAND_BYTES = 16 };
 typedef struct {
   const char *source; // with holes
   entry_list entries;
-  int shared_bytes;
+  int threads, shared_bytes;
   int most_blocks; // that it can keep busy
   sym fits;        // false at sizes that it can't take; or NULL
   // Of a contraction:

@@ -1,7 +1,7 @@
 // Describes attention to kernels/attention.cuh.
 #include "cuda/generate.h"
 
-enum { POSITION_BITS = 30, MOST_PER_KEY = 4 };
+enum { QUERIES = 64, POSITION_BITS = 30, MOST_PER_KEY = 4 };
 
 typedef struct {
   int query, key;
@@ -57,26 +57,23 @@ static int64_t tile_bytes(const generator *g, int64_t rows, int axis) {
   return round_up(rows * round_up(used, used <= 32 ? 32 : used <= 64 ? 64 : 128), 1024);
 }
 
-static int64_t shared_bytes(const generator *g, int queries, int64_t keys, int per_key) {
-  return tile_bytes(g, queries, g->last + 2) + 2 * (tile_bytes(g, 2 * keys, g->last + 2) + tile_bytes(g, 2 * keys, g->last) + 2 * keys * per_key * 4);
+static int64_t shared_bytes(const generator *g, int64_t keys, int per_key) {
+  return tile_bytes(g, QUERIES, g->last + 2) + 2 * (tile_bytes(g, keys, g->last + 2) + tile_bytes(g, keys, g->last) + keys * per_key * 4);
 }
 
 void generate_attention(generator *g) {
   const loop_kernel *k = g->k;
-  int query = g->last - 1, key = g->last + 1, queries = g->extents.at[query]->hi > 64 ? 128 : 64;
+  int query = g->last - 1, key = g->last + 1;
   product_math math = generate_math(g);
   int per_key = emit_score(g), budget = tiling_budget(g->target, g->e.entries.count);
-  int64_t columns = g->extents.at[g->last]->value.i, padded = columns, fewest = math >= MATH_MMA ? 16 : 8;
+  int64_t columns = g->extents.at[g->last]->value.i, padded = columns, keys = g->extents.at[key]->hi <= 32 ? 32 : 64;
   if (math == MATH_WARPGROUP && columns > 16) padded = round_up(columns, 32);
-  // Wide heads need most of a multiprocessor's registers.
-  if (padded > 64) g->blocks_each = 1;
-  if (padded > 64) budget = (int)max64(budget, g->target->shared_bytes - 8192);
-  int64_t keys = g->extents.at[key]->hi <= 32 ? 16 : math >= MATH_MMA ? 64 : 32;
-  while (keys > fewest && shared_bytes(g, queries, keys, per_key) > budget) keys /= 2;
-  if (shared_bytes(g, queries, keys, per_key) > budget) queries = 64;
-  g->result.shared_bytes = (int)max64(shared_bytes(g, queries, keys, per_key), (padded / 2 + 4) * KERNEL_THREADS * 2);
+  if (math == MATH_PLAIN) keys = 32;
+  while (keys > 16 && shared_bytes(g, keys, per_key) > budget) keys /= 2;
+  g->result.threads = 2 * QUERIES;
+  g->result.shared_bytes = (int)shared_bytes(g, keys, per_key);
+  g->blocks_each = math != MATH_WARPGROUP ? 2 : padded <= 64 ? 5 : 3;
   emit_constant(&g->e, "SHARED_BYTES", g->result.shared_bytes);
-  emit_constant(&g->e, "MOST_QUERIES", queries);
   emit_constant(&g->e, "KEYS", keys);
   emit_constant(&g->e, "CLEARS_NAN", k->node->clears_nan);
   emit_constant(&g->e, "INNER", g->extents.at[g->last + 2]->value.i);

@@ -1,6 +1,5 @@
 // Describes a contraction to kernels/contract.cuh.
 #include "cuda/generate.h"
-#include <stdlib.h> // TUNE
 
 product_math generate_math(generator *g) {
   static const char *const names[] = {"PLAIN", "TF32", "SPLIT", "MMA", "WARPGROUP"};
@@ -137,7 +136,7 @@ static bool batches_share_a(const loop_kernel *k) {
 }
 
 void generate_contract(generator *g) {
-  enum { WIDEST_TILE = 128, SIGNAL_BYTES = 256 };
+  enum { WIDEST_TILE = 160, THIRD_OF_ALL = 72 << 10, SIGNAL_BYTES = 256 };
   const loop_kernel *k = g->k;
   sym columns = g->extents.at[g->last], sizes[PRODUCT_SIZES];
   product_tiling *t = NEW(g->e.arena, product_tiling, 1);
@@ -146,10 +145,17 @@ void generate_contract(generator *g) {
   sliding_window w = find_window(k);
   int lanes = tiling_lanes(columns);
   uint32_t rows = (1U << g->last) - (1U << k->batch_axes);
-  function_needs stores = emit_stores(&g->e, (call_form){g->last, lanes, rows, t->math == MATH_WARPGROUP ? 16 : 8, sym_proves_multiple(columns, lanes) ? NULL : columns}, k);
+  function_needs stores = emit_stores(&g->e, (call_form){g->last, lanes, rows, 8, sym_proves_multiple(columns, lanes) ? NULL : columns, t->math == MATH_WARPGROUP ? 16 : 0}, k);
   int fixed_bytes = 2 * WIDEST_TILE / 8 * stores.fixed_bytes;
-  t->store_cost = (int)round_up(stores.cost, 8);
-  tiling_plan(t, g->target, &w, k, tiling_budget(g->target, g->e.entries.count) - fixed_bytes - SIGNAL_BYTES, sizes);
+  t->store_cost = stores.cost;
+  t->staged_bytes = stores.staged_words * 4 * KERNEL_THREADS;
+  // With so few sums, three blocks fit a multiprocessor's registers.
+  int budget = tiling_budget(g->target, g->e.entries.count);
+  if (t->math == MATH_WARPGROUP && lanes == 2) {
+    g->blocks_each = 3;
+    budget = (int)min64(budget, THIRD_OF_ALL);
+  }
+  tiling_plan(t, g->target, &w, k, budget - fixed_bytes - SIGNAL_BYTES, sizes);
   for (int at = 0; at < PRODUCT_SIZES; at++) t->slots[at] = size_table_slot(g->e.sizes, sizes[at]);
 
   emit_constant(&g->e, "LANES", lanes);
@@ -162,7 +168,7 @@ void generate_contract(generator *g) {
     emit_seek(&g->e, "terms", g->extents.at, g->last + 1, k->reduced.count, OPERAND_BYTES / t->element_bytes);
     emit_function(&g->e, "a_shift", a_shift);
     emit_constant(&g->e, "ROW_AXES", g->last - k->batch_axes);
-    emit_constant(&g->e, "REUSES_LINES", getenv("PLIANT_CA") && k->reduced.count > 1 && k->reduced.at[k->reduced.count - 1]->hi * t->element_bytes <= 64); // TUNE
+    emit_constant(&g->e, "REUSES_LINES", k->reduced.count > 1 && k->reduced.at[k->reduced.count - 1]->hi * t->element_bytes <= 64);
   }
   if (k->weights)
     emit_weights(g, t, sizes, lanes);
@@ -183,5 +189,5 @@ void generate_contract(generator *g) {
   emit_constant(&g->e, "SIGNALS", t->ring_bytes + fixed_bytes);
   // With 0, the loaders keep as many as the workers have.
   bool gathers_much = !k->weights || (!t->window_axes && k->bounds.count);
-  emit_constant(&g->e, "LOADER_REGISTERS", t->sums + 4 * stores.loaded_words < 64 ? 0 : gathers_much ? 72 : 56);
+  emit_constant(&g->e, "LOADER_REGISTERS", t->sums < 64 ? 0 : gathers_much ? 72 : t->sums > 128 ? 48 : 56);
 }

@@ -15,7 +15,7 @@ static status *add_kernel(const gpu *g, cu_handle graph, const gpu_launch *launc
   memcpy(arguments->entries, launch->entries.items, (size_t)launch->entries.count * sizeof(int));
   cu_kernel_node parameters = {launch->function->function,
                                {(unsigned)min64(launch->function->blocks, launch->generated.most_blocks), 1, 1},
-                               {KERNEL_THREADS, 1, 1},
+                               {(unsigned)launch->generated.threads, 1, 1},
                                (unsigned)launch->generated.shared_bytes,
                                (void *[]){arguments}};
   // With dependent launch, a kernel starts while those before it run, and waits inside.

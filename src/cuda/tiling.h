@@ -30,7 +30,8 @@ enum { SIZE_OUTER, SIZE_COLUMNS, SIZE_BYTES, SIZE_BOX, PRODUCT_SIZES = SIZE_BOX 
 // It holds only ints, so equal ones have equal bytes.
 typedef struct {
   product_math math;
-  int element_bytes, store_cost;
+  int element_bytes;
+  int store_cost, staged_bytes; // the operations for an element; the bytes for a pair of the epilogue
   int window_axes, span[MOST_WINDOW_AXES];
   int pitch, taps; // the bytes in a unit of B; with a window, the units for each load of A
   int count;
@@ -43,7 +44,7 @@ typedef struct {
 int tiling_lanes(sym columns);
 // The shared memory that a block may take if it is to leave room for another.
 int tiling_budget(const gpu_target *target, int entries);
-// Given `math`, `element_bytes` and `store_cost`, sets all else but the slots. `sizes` are the
+// Given `math`, `element_bytes`, `store_cost` and `staged_bytes`, sets all else but the slots. `sizes` are the
 // terms' bytes and so on, as they are with no window. Uses the window only if that pays.
 void tiling_plan(product_tiling *t, const gpu_target *target, const sliding_window *w, const loop_kernel *k,
                  int budget, sym *sizes);

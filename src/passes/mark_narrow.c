@@ -1,7 +1,6 @@
 // Marks what may lose precision under fp16, bf16 and tf32: matrix products, and the activations
 // that follow from them. What decides a size, an index or a phase stays in float32, all the way
 // back to the inputs, since a small error there changes the result by much.
-#include <stdlib.h> // TUNE
 #include "passes/passes.h"
 #include "sym/table.h"
 
@@ -89,7 +88,7 @@ static map find_worth_keeping(const ir_graph *g) {
     double size = is_map ? typical_size(*x) : 0;
     EACH(source, sources) {
       if ((*source)->kind != IR_MAP) continue;
-      if ((*x)->kind == IR_NORMALIZE && (*x)->norm < NORM_SOFTMAX && !getenv("PLIANT_NORES")) map_put(&normalized, *source, *x); // TUNE
+      if ((*x)->kind == IR_NORMALIZE && (*x)->norm < NORM_SOFTMAX) map_put(&normalized, *source, *x);
       if (is_map && sym_is_op((*x)->exprs.items[0], OP_ADD)) map_put(&added, *source, *x);
       if ((map_get(&normalized, *source) && map_get(&added, *source)) || (is_map && size >= BROADCAST * typical_size(*source)))
         map_put(&kept, *source, *x);

@@ -1,11 +1,11 @@
 // Flash attention. Each warp takes 16 queries through the keys, a tile at a time, and keeps a
 // running maximum and sum per query, so no score is ever stored.
-//
-// A block is two groups of four warps. If there are queries enough to fill the GPU, each group has
-// its own. Otherwise both have the same, each takes half of the keys, and they merge at the end.
+// A block is only four warps, so that several share a multiprocessor and fill each other's waits.
 #pragma once
 
 #include "cuda/kernels/product.cuh"
+
+enum { QUERIES = 16 * WARPS };
 
 // COUNT rows of WIDTH elements in shared memory, padded with zeros to whole panels.
 template <class K, int COUNT, int WIDTH> struct rows_tile {
@@ -44,9 +44,9 @@ template <class K, int COUNT, int WIDTH> struct rows_tile {
   }
 };
 
-// Adds the weights p of 8 * N keys times their rows of V, from `first`.
+// Adds the weights p of 8 * N keys times their rows of V.
 template <class K, int N, int C, class Tile>
-INLINE void add_weighted_values(float *sums, float *p, Tile values, int first) {
+INLINE void add_weighted_values(float *sums, float *p, Tile values) {
   typedef typename K::Operand E;
   // The layout of two blocks of sums is that of one operand, so the weights stay in registers.
   if constexpr (K::MATH >= MATH_MMA) {
@@ -60,11 +60,11 @@ INLINE void add_weighted_values(float *sums, float *p, Tile values, int first) {
       if constexpr (K::MATH == MATH_WARPGROUP)
         warpgroup<8 * C>::template add<K::BFLOAT>(
             sums, weights[n].high,
-            describe<Tile::PITCH>((values.start + first * Tile::PITCH) / CHUNK + n * Tile::PITCH, Tile::PANEL, 8 * Tile::PITCH));
+            describe<Tile::PITCH>(values.start / CHUNK + n * Tile::PITCH, Tile::PANEL, 8 * Tile::PITCH));
 #endif
       UNROLLED(int c = 0; K::MATH == MATH_MMA && c < C; c++) {
         if (c % 2 == 0)
-          load_matrices<true>(b.high, values.at(first + 16 * n + lane_id() % 16, (c + lane_id() / 16) * CHUNK));
+          load_matrices<true>(b.high, values.at(16 * n + lane_id() % 16, (c + lane_id() / 16) * CHUNK));
         weights[n].multiply(sums + 4 * c, b, c % 2 * 2);
       }
     }
@@ -78,7 +78,7 @@ INLINE void add_weighted_values(float *sums, float *p, Tile values, int first) {
       weights.prepare();
       UNROLLED(int c = 0; c < C; c++) {
         UNROLLED(int k = 0; k < 2; k++)
-          b.high[k] = *(const uint32_t *)pointer_to(values.at(first + 8 * n + lane_id() % 4 * 2 + k, (8 * c + lane_id() / 4) * 4));
+          b.high[k] = *(const uint32_t *)pointer_to(values.at(8 * n + lane_id() % 4 * 2 + k, (8 * c + lane_id() / 4) * 4));
         b.prepare();
         weights.multiply(sums + 4 * c, b, 0);
       }
@@ -90,7 +90,7 @@ INLINE void add_weighted_values(float *sums, float *p, Tile values, int first) {
         float top = __shfl_sync(~0U, p[n / 2 * 4 + n % 2], lane_id() / 4 * 4 + holder);
         float bottom = __shfl_sync(~0U, p[n / 2 * 4 + n % 2 + 2], lane_id() / 4 * 4 + holder);
         UNROLLED(int c = 0; c < C; c++) {
-          auto v = *(const loaded<E, 2> *)pointer_to(values.at(first + n / 2 * 8 + 2 * holder + n % 2,
+          auto v = *(const loaded<E, 2> *)pointer_to(values.at(n / 2 * 8 + 2 * holder + n % 2,
                                     (8 * c + lane_id() % 4 * 2) * sizeof(typename E::stored)));
           UNROLLED(int k = 0; k < 4; k++) sums[4 * c + k] = fmaf(k < 2 ? top : bottom, v[k % 2], sums[4 * c + k]);
         }
@@ -113,7 +113,7 @@ template <class K> struct running_softmax {
   INLINE float share_of(float value) const { return power((value - base()) * scale()); }
 
   // A peak that is far from 0 must be subtracted before scaling. Masks give such peaks.
-  INLINE bool suits(float highest) const { return IS_ROUGH && (highest - peak) * scale() <= 8 && fabs(peak) * scale() <= 4096; }
+  INLINE bool suits(float highest) const { return IS_ROUGH & ((highest - peak) * scale() <= 8) & (fabs(peak) * scale() <= 4096); }
 
   // Raises the peak, and rescales what has been summed so far.
   template <int C> INLINE void raise(float highest, float *sums) {
@@ -133,7 +133,7 @@ template <class K, int N, int C> INLINE void weigh(running_softmax<K> (&softmax)
     highest[half] = fmaxf(highest[2 * half], highest[2 * half + 1]);
     shift[half] = -softmax[half].peak * softmax[half].scale();
   }
-  if (__any_sync(~0U, !softmax[0].suits(highest[0]) || !softmax[1].suits(highest[1]))) {
+  if (__any_sync(~0U, !(softmax[0].suits(highest[0]) & softmax[1].suits(highest[1])))) {
     seldom();
     UNROLLED(int half = 0; half < 2; half++) {
       softmax[half].template raise<C>(across_lanes<4>(highest[half], [](float a, float b) { return fmaxf(a, b); }), sums + 2 * half);
@@ -147,9 +147,9 @@ template <class K, int N, int C> INLINE void weigh(running_softmax<K> (&softmax)
 
 template <class K> struct attender {
   typedef typename K::Operand::stored stored;
-  typedef rows_tile<K, K::MOST_QUERIES, K::INNER> query_tile;
-  typedef rows_tile<K, 2 * K::KEYS, K::INNER> key_tile;
-  typedef rows_tile<K, 2 * K::KEYS, K::COLUMNS> value_tile;
+  typedef rows_tile<K, QUERIES, K::INNER> query_tile;
+  typedef rows_tile<K, K::KEYS, K::INNER> key_tile;
+  typedef rows_tile<K, K::KEYS, K::COLUMNS> value_tile;
   enum {
     N = K::KEYS / 8,
     C = K::PADDED_COLUMNS / 8,
@@ -158,7 +158,7 @@ template <class K> struct attender {
     STAGE = key_tile::BYTES + value_tile::BYTES,
     PER_KEY = K::PER_KEY ? K::PER_KEY : 1,
   };
-  static_assert(query_tile::BYTES + 2 * STAGE + 2 * K::PER_KEY * 2 * K::KEYS * 4 <= K::SHARED_BYTES, "the tiles fit");
+  static_assert(query_tile::BYTES + 2 * STAGE + 2 * K::PER_KEY * K::KEYS * 4 <= K::SHARED_BYTES, "the tiles fit");
   int64_t i[K::AXES];
   uint32_t base = first_place();
   int keys, query;
@@ -171,21 +171,22 @@ template <class K> struct attender {
   INLINE value_tile values_of(int turn) const { return {keys_of(turn).start + key_tile::BYTES}; }
   // The parts of the score that depend only on the key, such as a padding mask.
   static INLINE float *per_key(int turn, int which) {
-    return (float *)(shared_memory() + query_tile::BYTES + 2 * STAGE) + (turn % 2 * K::PER_KEY + which) * 2 * K::KEYS;
+    return (float *)(shared_memory() + query_tile::BYTES + 2 * STAGE) + (turn % 2 * K::PER_KEY + which) * K::KEYS;
   }
 
+  static INLINE int first_row() { return team<K>::IS_ASYNC ? 0 : 16 * warp_id(); }
   INLINE void seek_query(int half) { i[QUERY] = least(query + 8 * half, (int)K::queries() - 1); }
   INLINE bool seek_own_key(int turn) {
-    return K::PER_KEY && threadIdx.x < 2 * K::KEYS && (i[KEY] = turn * 2 * K::KEYS + (int)threadIdx.x) < keys;
+    return K::PER_KEY && threadIdx.x < K::KEYS && (i[KEY] = turn * K::KEYS + (int)threadIdx.x) < keys;
   }
 
   INLINE typename K::PerKey::Loads fetch(int turn) {
-    if (turn * 2 * K::KEYS < keys) {
-      keys_of(turn).copy(next_keys, K::b_stride(), keys - turn * 2 * K::KEYS);
-      values_of(turn).copy(next_values, K::v_stride(), keys - turn * 2 * K::KEYS);
+    if (turn * K::KEYS < keys) {
+      keys_of(turn).copy(next_keys, K::b_stride(), keys - turn * K::KEYS);
+      values_of(turn).copy(next_values, K::v_stride(), keys - turn * K::KEYS);
     }
     commit_copies();
-    return seek_own_key(turn) ? K::PerKey::template fetch<false>(i) : typename K::PerKey::Loads{};
+    return seek_own_key(turn) ? K::PerKey::fetch(i) : typename K::PerKey::Loads{};
   }
 
   INLINE void publish(int turn, const typename K::PerKey::Loads &loads) {
@@ -195,18 +196,17 @@ template <class K> struct attender {
     UNROLLED(int k = 0; k < K::PER_KEY; k++) per_key(turn, k)[threadIdx.x] = values[k];
   }
 
-  // Takes K::KEYS keys of a stage, from `first`.
-  INLINE void attend(int turn, int first, int top) {
+  INLINE void attend(int turn) {
     float p[4 * N] = {};
     team<K>::template settle<4 * N>(p);
     team<K>::begin();
 #pragma unroll(K::MATH >= MATH_MMA ? 16 : K::MATH == MATH_SPLIT ? 2 : 1)
     for (int number = 0; number < (key_tile::USED + STRIP - 1) / STRIP; number++)
-      multiply_strip<K, 1, N>(p, query_tile{base}.strip_at(number), top, keys_of(turn).strip_at(number), first);
+      multiply_strip<K, 1, N>(p, query_tile{base}.strip_at(number), first_row(), keys_of(turn).strip_at(number), 0);
     team<K>::end();
     team<K>::template settle<4 * N>(p);
 
-    int mine = first + lane_id() % 4 * 2, first_key = turn * 2 * K::KEYS + mine;
+    int mine = lane_id() % 4 * 2, first_key = turn * K::KEYS + mine;
     UNROLLED(int half = 0; !K::IS_BARE && half < 2; half++) {
       seek_query(half);
       UNROLLED(int n = 0; n < 2 * N; n++) {
@@ -215,38 +215,15 @@ template <class K> struct attender {
           given[1 + k] = ((const pack<float, 2> *)(per_key(turn, k) + mine + n / 2 * 8))->at[n % 2];
         int key = first_key + n / 2 * 8 + n % 2;
         i[KEY] = K::Value::HAS_LOADS ? least(key, keys - 1) : key;
-        K::Value::run(i, of_query[half], K::Value::template fetch<false>(i), given, &score);
+        K::Value::run(i, of_query[half], K::Value::fetch(i), given, &score);
       }
     }
-    if (turn * 2 * K::KEYS + first + K::KEYS > keys) {
+    if ((turn + 1) * K::KEYS > keys) {
       seldom();
       UNROLLED(int k = 0; k < 4 * N; k++) if (k / 4 * 8 + k % 2 >= keys - first_key) p[k] = minus_infinity();
     }
     weigh<K, N, C>(softmax, p, sums);
-    add_weighted_values<K, N, C>(sums, p, values_of(turn), first);
-  }
-
-  // The first group takes over what the second has summed.
-  INLINE void merge_groups(int group) {
-    enum { EACH = THREADS / 2 };
-    static_assert((4 * C + 4) * EACH * 4 <= K::SHARED_BYTES, "the sums fit");
-    float *shared = (float *)shared_memory() + threadIdx.x % EACH;
-    if (group) {
-      UNROLLED(int k = 0; k < 4 * C; k++) shared[(4 + k) * EACH] = sums[k];
-      UNROLLED(int k = 0; k < 4; k++) shared[k * EACH] = k < 2 ? softmax[k % 2].peak : softmax[k % 2].sum;
-    }
-    __syncthreads();
-    UNROLLED(int half = 0; !group && half < 2; half++) {
-      running_softmax<K> &s = softmax[half];
-      s.template raise<C>(shared[half * EACH], sums + 2 * half);
-      float share = s.share_of(shared[half * EACH]);
-      s.sum += share * shared[(2 + half) * EACH];
-      UNROLLED(int c = 0; c < 2 * C; c++) {
-        int k = c / 2 * 4 + 2 * half + c % 2;
-        sums[k] += share * shared[(4 + k) * EACH];
-      }
-    }
-    __syncthreads();
+    add_weighted_values<K, N, C>(sums, p, values_of(turn));
   }
 
   // Sums again with weights of 0, which leaves 0 unless V holds an infinity or a NaN.
@@ -274,47 +251,42 @@ template <class K> struct attender {
     }
   }
 
-  INLINE void run(int first_query, bool shares_keys, bool is_first) {
-    int group = __shfl_sync(~0U, warp_id() / 4, 0), top = shares_keys ? 0 : 64 * group;
+  INLINE void run(int first_query, bool is_first) {
     keys = (int)K::keys();
-    query = first_query + top + warp_id() % 4 * 16 + lane_id() / 4;
-    if (!team<K>::IS_ASYNC) top += warp_id() % 4 * 16;
+    query = first_query + 16 * warp_id() + lane_id() / 4;
     const char *queries = query_tile::source(K::a_data(), K::a_start(i), K::a_stride(), first_query);
     next_keys = key_tile::source(K::b_data(), K::b_start(i), K::b_stride());
     next_values = value_tile::source(K::v_data(), K::v_start(i), K::v_stride());
     if (is_first) wait_for_leaders();
-    query_tile{base}.copy(queries, K::a_stride(), least((int)K::queries() - first_query, shares_keys ? 64 : 128));
+    query_tile{base}.copy(queries, K::a_stride(), (int)K::queries() - first_query);
     UNROLLED(int k = 0; k < 4 * C; k++) sums[k] = 0;
     UNROLLED(int half = 0; half < 2; half++) {
       seek_query(half);
       softmax[half] = {};
       if (keys) of_query[half] = K::Value::fix(i);
     }
-    bool has_queries = first_query + top < K::queries();
-    ROLLED(int turn = -1; turn * 2 * K::KEYS < keys; turn++) {
+    bool has_queries = first_query + first_row() < K::queries();
+    ROLLED(int turn = -1; turn * K::KEYS < keys; turn++) {
       if (turn >= 0) {
         wait_for_copies<0>();
         __syncthreads();
       }
       typename K::PerKey::Loads loads = fetch(turn + 1);
-      int end = turn < 0 || !has_queries ? 0 : least(shares_keys ? (group + 1) * K::KEYS : 2 * K::KEYS, keys - turn * 2 * K::KEYS);
-      ROLLED(int first = shares_keys ? group * K::KEYS : 0; first < end; first += K::KEYS) attend(turn, first, top);
+      if (turn >= 0 && has_queries) attend(turn);
       publish(turn + 1, loads);
     }
+    store();
     wait_for_copies<0>();
     __syncthreads();
-    if (shares_keys && keys > K::KEYS) merge_groups(group);
-    if (!shares_keys || !group) store();
   }
 };
 
 template <class K> INLINE void run_attention() {
-  bool shares_keys = K::MOST_QUERIES == 64 || K::batches_count() * ((K::queries() + 63) / 64) <= gridDim.x;
-  uint32_t each = shares_keys ? 64 : 128, blocks = (uint32_t)(K::queries() + each - 1) >> (shares_keys ? 6 : 7);
+  uint32_t blocks = (uint32_t)(K::queries() + QUERIES - 1) / QUERIES;
   if (is_idle(blocks * K::batches_count())) return;
   attender<K> a;
   ROLLED(uint32_t task = blockIdx.x; task < blocks * K::batches_count(); task += gridDim.x) {
     K::seek_batches(task / blocks, a.i);
-    a.run((int)(task % blocks * each), shares_keys, task == blockIdx.x);
+    a.run((int)(task % blocks * QUERIES), task == blockIdx.x);
   }
 }

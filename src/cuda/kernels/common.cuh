@@ -7,6 +7,7 @@
 //   fix(i)    what stays the same along the axes that the kernel's inner loop walks
 //   fetch(i)  the other loads, which can be started long before they are needed
 //   run(i, fixed, loads, result, out)
+// A product's Store may have a fourth, stage(i, place), which copies loads to shared memory.
 #pragma once
 
 #include "cuda/kernels/elements.cuh"
@@ -60,9 +61,9 @@ INLINE void prefetch_constant(int64_t address, int64_t bytes) {
 
 template <class K> INLINE void start_kernel(const arguments &a) {
   if (a.times && !blockIdx.x && !threadIdx.x) a.times[0] = nanoseconds();
-#ifdef EARLY
+  // A light kernel ends before its followers could start. Other kernels start theirs once they have
+  // waited, so that no more than two wait at a time.
   if (K::IS_LIGHT) start_followers();
-#endif
   ROLLED(int k = (int)threadIdx.x; k < ENTRIES; k += THREADS) table[k] = a.values[a.entries[k]];
   __syncthreads();
   if (!blockIdx.x) K::prefetch_constants();
@@ -81,7 +82,7 @@ INLINE bool is_idle(int64_t busy_blocks) {
 }
 
 template <class F, class T> INLINE void evaluate(const int64_t *i, const T *result, T *out) {
-  F::run(i, F::fix(i), F::template fetch<false>(i), result, out);
+  F::run(i, F::fix(i), F::fetch(i), result, out);
 }
 
 // Runs F, and calls fix() again only when an axis that it uses has moved.
@@ -108,7 +109,7 @@ INLINE void in_batches(int64_t first, int64_t end, int64_t step, int64_t *i, See
     UNROLLED(int k = 0; k < F::BATCH; k++) {
       if (k && at + k * step >= end) continue;
       seek(at + k * step);
-      loads[k] = F::template fetch<false>(i);
+      loads[k] = F::fetch(i);
     }
 #pragma unroll(F::IS_CHEAP ? F::BATCH : 1)
     for (int k = 0; k < F::BATCH; k++, at += step) {

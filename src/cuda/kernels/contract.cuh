@@ -19,7 +19,7 @@ template <class K, class Tile> struct pipeline : operands<K, Tile, THREADS, THRE
   INLINE pipeline(const task<K> &t) : Both(t), a(t), b(t) {}
 
   INLINE uint32_t a_stage(uint32_t load) const { return base + load % Tile::A_STAGES * A::BYTES; }
-  INLINE uint32_t b_stage(uint32_t step) const { return base + Both::B_START + step % Tile::B_STAGES * B::BYTES; }
+  INLINE uint32_t b_stage(uint32_t step) const { return base + Tile::A_STAGES * A::BYTES + step % Tile::B_STAGES * B::BYTES; }
 
   INLINE void copy_a(uint32_t load) const {
     if (load < this->loads) a.copy(a_stage(load), this->first_load + load);
@@ -69,7 +69,7 @@ template <class K, class Tile> struct pipeline : operands<K, Tile, THREADS, THRE
   static INLINE void join_layers(float *sums) {
     enum { EACH = THREADS / Tile::LAYERS, RUNS = Tile::SUMS / 4 };
     auto *shared = (pack<float, 4> *)shared_memory() + threadIdx.x;
-    UNROLLED(int k = 0; k < RUNS; k++) save<as_float32, 4>(shared + k * THREADS, sums + 4 * k);
+    UNROLLED(int k = 0; k < RUNS; k++) shared[k * THREADS] = {{sums[4 * k], sums[4 * k + 1], sums[4 * k + 2], sums[4 * k + 3]}};
     __syncthreads();
     if (threadIdx.x < EACH)
       UNROLLED(int layer = 1; layer < Tile::LAYERS; layer++)
@@ -91,9 +91,8 @@ template <class K> INLINE void run_contract() {
     const task<K> &t = next_task<K, 0>(turn);
     auto with_pipeline = [&](auto f) { with_tile<K>([&](auto tile) { f(pipeline<K, decltype(tile)>(t)); }); };
     with_pipeline([&](const auto &p) { p.start(!turn); });
-    if (share.pairs > 1) hint_stores<K, THREADS>(t, share.rows, share.columns);
     stores.prepare(t, share, turn);
     with_pipeline([&](const auto &p) { p.multiply(sums); });
-    stores.store(sums, t, share, turn);
+    stores.store(sums, t, share, turn, nothing_staged{});
   }
 }

@@ -10,7 +10,8 @@
 #include "cuda/kernels/operands.cuh"
 
 // With a patch, A and B move at different rates, so one warp of the loaders brings B alone.
-// Otherwise they share their stages' signals, those of ring 0.
+// Otherwise they share the stages of ring 0. After a tile's loads, that ring carries what its stores
+// load.
 enum { LOADERS = THREADS / 2, PATCH_LOADERS = LOADERS - WARP, MOST_STAGES = 8 };
 
 // A role's position in a ring. A stage is full when its bytes have come, and empty when the workers
@@ -27,9 +28,30 @@ struct ring {
   INLINE void wait_until_full() const { full().wait(lap); }
   INLINE void wait_until_empty() const { empty().wait(lap ^ 1); }
 
-  template <int STAGES> INLINE void advance() {
-    lap ^= ++stage == STAGES;
-    if (stage == STAGES) stage = 0;
+  INLINE void advance(uint32_t stages) {
+    lap ^= ++stage == stages;
+    if (stage == stages) stage = 0;
+  }
+};
+
+// The workers' side of the staged loads.
+template <class K> struct staged_pairs {
+  enum { PAIR_BYTES = 2 * K::Store::STAGED * STAGED_STEP };
+  ring &r;
+  uint32_t first, stages, stage_bytes, used = 0;
+
+  INLINE uint32_t take() {
+    if (PAIR_BYTES && !used) r.wait_until_full();
+    return first + r.stage * stage_bytes + used;
+  }
+
+  INLINE void give_back(bool is_last) {
+    used += PAIR_BYTES;
+    if (!PAIR_BYTES || (!is_last && used + PAIR_BYTES <= stage_bytes)) return;
+    __syncwarp();
+    if (!lane_id()) r.empty().arrive();
+    r.advance(stages);
+    used = 0;
   }
 };
 
@@ -38,8 +60,16 @@ template <class K, class Tile> struct roles {
   typedef typename Both::A A;
   typedef typename Both::B B;
 
-  static INLINE uint32_t a_place(uint32_t base, const ring &r) { return base + r.stage * A::BYTES; }
-  static INLINE uint32_t b_place(uint32_t base, const ring &r) { return base + Both::B_START + r.stage * B::BYTES; }
+  enum {
+    PAIR_BYTES = staged_pairs<K>::PAIR_BYTES,
+    STAGE = greatest<int>(K::PATCH ? A::BYTES : A::BYTES + B::BYTES, PAIR_BYTES),
+  };
+  static_assert(Tile::A_STAGES * STAGE + (K::PATCH ? Tile::B_STAGES * B::BYTES : 0) <= K::RING_BYTES, "the rings fit");
+
+  static INLINE uint32_t a_place(uint32_t base, const ring &r) { return base + r.stage * STAGE; }
+  static INLINE uint32_t b_place(uint32_t base, const ring &r) {
+    return K::PATCH ? base + Tile::A_STAGES * STAGE + r.stage * B::BYTES : a_place(base, r) + A::BYTES;
+  }
 
   // Whether every tile has the same weights, and they all fit.
   static INLINE bool keeps_weights() {
@@ -58,7 +88,7 @@ template <class K, class Tile> struct roles {
     uint32_t early = K::WEIGHTS && is_first ? least<uint32_t>(both.loads, Tile::B_STAGES) : 0;
     ROLLED(ring at = r; at.stage < early; at.stage++) bring_b(at, at.stage);
     if (is_first) wait_for_leaders();
-    ROLLED(uint32_t load = 0; load < both.loads; load++, r.advance<Tile::A_STAGES>()) {
+    ROLLED(uint32_t load = 0; load < both.loads; load++, r.advance(Tile::A_STAGES)) {
       r.wait_until_empty();
       a.copy(a_place(base, r), both.first_load + load);
       if (load >= early) bring_b(r, load);
@@ -69,7 +99,7 @@ template <class K, class Tile> struct roles {
   static INLINE void load_patches(uint32_t base, ring &r, const task<K> &t, bool is_first) {
     Both both(t);
     if (is_first) wait_for_leaders();
-    ROLLED(uint32_t load = 0; load < both.loads; load++, r.advance<Tile::A_STAGES>()) {
+    ROLLED(uint32_t load = 0; load < both.loads; load++, r.advance(Tile::A_STAGES)) {
       r.wait_until_empty();
       A(t).copy(a_place(base, r), both.first_load + load);
       r.full().arrive_after_copies();
@@ -80,9 +110,34 @@ template <class K, class Tile> struct roles {
     Both both(t);
     B b(t);
     if (lane_id() || (!is_first && keeps_weights())) return;
-    ROLLED(uint32_t step = 0; step < both.loads * A::STEPS; step++, r.advance<Tile::B_STAGES>()) {
+    ROLLED(uint32_t step = 0; step < both.loads * A::STEPS; step++, r.advance(Tile::B_STAGES)) {
       r.wait_until_empty();
       b.deliver(b_place(base, r), both.first_load * A::STEPS + step, r.full());
+    }
+  }
+
+  // Each item is what one worker loads for one row of a pair.
+  static INLINE void load_for_stores(uint32_t base, ring &r, task<K> t) {
+    enum {
+      WORKERS = THREADS / 2,
+      COUNT = K::PATCH ? PATCH_LOADERS : LOADERS,
+      ITEMS = Tile::SUMS / K::LANES * WORKERS,
+      PER_STAGE = STAGE / PAIR_BYTES * 2 * WORKERS,
+      ACROSS = Tile::COLUMNS / (4 * K::LANES),
+    };
+    int64_t i[K::AXES];
+    t.seek(i);
+    ROLLED(uint32_t first = 0; first < ITEMS; first += PER_STAGE, r.advance(Tile::A_STAGES)) {
+      r.wait_until_empty();
+#pragma unroll 2
+      for (uint32_t item = threadIdx.x - (THREADS - COUNT); item < least<uint32_t>(PER_STAGE, ITEMS - first); item += COUNT) {
+        uint32_t worker = item % WORKERS, half = item / WORKERS % 2, pair = (first + item) / (2 * WORKERS);
+        i[K::COLUMN] = t.column + (pair % ACROSS * 4 + worker % 4) * K::LANES;
+        if (t.seek_row(Tile::ROWS, pair / ACROSS * 64 + worker / WARP * 16 + half * 8 + worker % WARP / 4, i) & (i[K::COLUMN] < K::columns()))
+          K::Store::stage(i, a_place(base, r) + item / WORKERS * K::Store::STAGED * STAGED_STEP + worker * CHUNK);
+      }
+      if (!K::PATCH && K::WEIGHTS && threadIdx.x == THREADS - 1) r.full().arrive();
+      r.full().arrive_after_copies();
     }
   }
 
@@ -98,7 +153,7 @@ template <class K, class Tile> struct roles {
     if (keeps) of_b.lap = 0;
     float sums[Tile::SUMS] = {};
     team<K>::template settle<Tile::SUMS>(sums);
-    ROLLED(uint32_t load = 0; load < loads; load++, of_a.advance<Tile::A_STAGES>()) {
+    ROLLED(uint32_t load = 0; load < loads; load++, of_a.advance(Tile::A_STAGES)) {
       of_a.wait_until_full();
       ROLLED(uint32_t step = 0; step < A::STEPS; step++) {
         uint32_t a = a_place(base, of_a), b = b_place(base, K::PATCH ? of_b : of_a);
@@ -111,7 +166,7 @@ template <class K, class Tile> struct roles {
         give_back();
         used_a = step + 1 == A::STEPS ? of_a.empty() : signal{};
         used_b = keeps ? signal{} : of_b.empty();
-        if (K::PATCH) of_b.advance<Tile::B_STAGES>();
+        if (K::PATCH) of_b.advance(Tile::B_STAGES);
       }
     }
     wait_for_products<0>();
@@ -126,16 +181,13 @@ template <class K> INLINE void run_loaders(uint32_t base) {
   ring r = ring::number<K>(base, brings_taps);
   ROLLED(uint32_t turn = 0; has_task<K>(turn); turn++) {
     const task<K> &t = next_task<K, 1>(turn);
-    int rows, columns;
     with_tile<K>([&](auto tile) {
       typedef roles<K, decltype(tile)> R;
       if constexpr (!K::PATCH) R::load_rows(base, r, t, !turn);
-      else if (brings_taps) R::load_taps(base, r, t, !turn);
+      else if (brings_taps) return R::load_taps(base, r, t, !turn);
       else R::load_patches(base, r, t, !turn);
-      rows = tile.ROWS, columns = tile.COLUMNS;
+      if constexpr (K::Store::STAGED != 0) R::load_for_stores(base, r, t);
     });
-    if (!brings_taps && rows * columns > 64 * 4 * K::LANES)
-      hint_stores<K, K::PATCH ? PATCH_LOADERS : LOADERS>(t, rows, columns);
   }
   commit_copies();
   wait_for_copies<0>();
@@ -150,9 +202,17 @@ template <class K> INLINE void run_workers(uint32_t base) {
     const task<K> &t = next_task<K, 0>(turn);
     tile_share share = share_of<K>();
     if (!turn) wait_for_leaders();
+#ifdef STAGGER
+    if (!turn && blockIdx.x >= gridDim.x / 2 && K::choice().tasks() > gridDim.x) __nanosleep(STAGGER);
+#endif
     stores.prepare(t, share, turn);
-    with_tile<K>([&](auto tile) { roles<K, decltype(tile)>::multiply(sums, base, of_a, of_b, t); });
-    stores.store(sums, t, share, turn);
+    staged_pairs<K> staged = {of_a, base + threadIdx.x * CHUNK};
+    with_tile<K>([&](auto tile) {
+      typedef roles<K, decltype(tile)> R;
+      R::multiply(sums, base, of_a, of_b, t);
+      staged.stages = tile.A_STAGES, staged.stage_bytes = R::STAGE;
+    });
+    stores.store(sums, t, share_of<K>(), turn, staged);
   }
 }
 

@@ -119,26 +119,35 @@ template <class E, int N> struct loaded<E, N, true> {
   }
 };
 
-// A HINT only asks for the elements to be brought nearer.
-template <class E, int N, bool HINT = false>
+template <class E, int N>
 INLINE loaded<E, N> load(int64_t buffer, int64_t address, bool inside = true) {
   loaded<E, N> result = {};
-  if (inside && HINT) prefetch(element<E>(buffer, address));
-  if (inside && !HINT) result.raw = *(const decltype(result.raw) *)element<E>(buffer, address);
+  if (inside) result.raw = *(const decltype(result.raw) *)element<E>(buffer, address);
   return result;
 }
 
+template <class T> INLINE void store_pack(void *to, const T &raw) {
+  if constexpr (sizeof raw < 16) {
+    *(T *)to = raw;
+  } else {
+    uint32_t words[sizeof raw / 4];
+    memcpy(words, &raw, sizeof raw);
+    UNROLLED(int k = 0; k < sizeof raw / 16; k++) store_16_bytes((char *)to + 16 * k, words + 4 * k);
+  }
+}
+
+// To global memory.
 template <class E, int N> INLINE void save(void *to, const typename E::wide *values) {
   if constexpr (!E::IS_HALF) {
     pack<typename E::stored, N> raw;
     UNROLLED(int k = 0; k < N; k++) raw.at[k] = (typename E::stored)values[k];
-    *(decltype(raw) *)to = raw;
+    store_pack(to, raw);
   } else if constexpr (N == 1) {
     *(uint16_t *)to = (uint16_t)E::join(values[0], 0);
   } else {
     pack<uint32_t, N / 2> raw;
     UNROLLED(int k = 0; k < N / 2; k++) raw.at[k] = E::join(values[2 * k], values[2 * k + 1]);
-    *(decltype(raw) *)to = raw;
+    store_pack(to, raw);
   }
 }
 

@@ -29,17 +29,27 @@ template <class K> INLINE bool join_parts(float *sums, const task<K> &t, const t
   return true;
 }
 
-// Has the last LOADERS threads bring what the stores will load to the L2 cache.
-template <class K, int LOADERS> INLINE void hint_stores(const task<K> &t, int rows, int columns) {
-  enum { RUN = 4 * K::LANES };
-  if (!K::Store::HAS_LOADS) return;
-  int64_t i[K::AXES];
-  t.seek(i);
-  ROLLED(int row = (int)threadIdx.x - (THREADS - LOADERS); row < rows; row += LOADERS) {
-    int64_t end = t.seek_row(rows, row, i) ? least<int64_t>(t.column + columns, K::columns()) : 0;
-    ROLLED(i[K::COLUMN] = t.column; i[K::COLUMN] < end; i[K::COLUMN] += RUN) K::Store::template fetch<true>(i);
-  }
+// Large loads, such as a residual, may come through shared memory, in chunks that lie this far apart.
+enum { STAGED_STEP = THREADS / 2 * CHUNK };
+
+template <class E, int N> INLINE void stage_load(uint32_t place, int first, int64_t buffer, int64_t address, bool inside = true) {
+  UNROLLED(int k = 0; k < sizeof(loaded<E, N>) / CHUNK; k++)
+    copy_async(place + (first + k) * STAGED_STEP, (const char *)element<E>(buffer, address) + k * CHUNK, inside);
 }
+
+template <class E, int N> INLINE loaded<E, N> staged_load(uint32_t place, int first) {
+  pack<uint32_t, 4> chunks[sizeof(loaded<E, N>) / CHUNK];
+  UNROLLED(int k = 0; k < sizeof chunks / CHUNK; k++) chunks[k] = *(const pack<uint32_t, 4> *)pointer_to(place + (first + k) * STAGED_STEP);
+  loaded<E, N> result;
+  memcpy(&result, chunks, sizeof result);
+  return result;
+}
+
+// Gives the place of each pair's staged loads in turn.
+struct nothing_staged {
+  INLINE uint32_t take() { return 0; }
+  INLINE void give_back(bool) {}
+};
 
 template <class K> struct epilogue {
   typedef typename K::Store S;
@@ -70,7 +80,7 @@ template <class K> struct epilogue {
 
   INLINE void fetch(const task<K> &t, const tile_share &s, cursor at, int64_t *i) {
     UNROLLED(int half = 0; half < 2; half++)
-      if (at.seek(t, s, half, i)) ahead[half] = S::template fetch<false>(i);
+      if (at.seek(t, s, half, i)) ahead[half] = S::fetch(i);
   }
 
   // Starts the first loads, before the tile is multiplied.
@@ -83,7 +93,7 @@ template <class K> struct epilogue {
       (HOLDS_FIXED ? held : *fixed(turn, own_column())) = S::fix(i);
   }
 
-  INLINE void store_pair(const float *sums, const task<K> &t, const tile_share &s, uint32_t turn, cursor &at, bool is_last) {
+  INLINE void store_pair(const float *sums, const task<K> &t, const tile_share &s, uint32_t turn, cursor &at, bool is_last, uint32_t place) {
     int64_t i[K::AXES];
     t.seek(i);
     cursor now = at;
@@ -94,21 +104,28 @@ template <class K> struct epilogue {
     UNROLLED(int half = 0; half < 2; half++) {
       float results[K::LANES];
       UNROLLED(int k = 0; k < K::LANES; k++) results[k] = sums[k / 2 * 4 + 2 * half + k % 2];
-      if (now.seek(t, s, half, i)) S::run(i, of_columns, loads[half], results, nullptr);
+      bool wanted = now.seek(t, s, half, i);
+      if (wanted || !S::HAS_RISK) S::run(i, of_columns, loads[half], results, nullptr, wanted, place + half * S::STAGED * STAGED_STEP);
     }
   }
 
   // Registers can't be indexed, so the next pair moves to the front, and now and then the next lot.
-  INLINE void store(float *sums, task<K> t, const tile_share &s, uint32_t turn) {
+  template <class Staged> INLINE void store(float *sums, task<K> t, const tile_share &s, uint32_t turn, Staged staged) {
     enum { PAIR = 2 * K::LANES, LOT = least(K::SUMS, 32) };
     if (S::HAS_FIXED && HOLDS_FIXED && own_column() < s.columns) *fixed(turn, own_column()) = held;
     if (S::HAS_FIXED) sync_workers<K>();
-    if constexpr (K::SPLIT_SUMS != 0)
-      if (parts_of<K>() > 1 && !join_parts(sums, t, s)) return;
+    if constexpr (K::SPLIT_SUMS != 0) {
+      if (parts_of<K>() > 1 && !join_parts(sums, t, s)) {
+        ROLLED(int left = s.pairs; S::STAGED && left;) staged.take(), staged.give_back(!--left);
+        return;
+      }
+    }
     cursor at = {s.top, s.left, 0};
     ROLLED(int left = s.pairs; left;) {
-      ROLLED(int pair = 0; pair < LOT / PAIR; pair++) {
-        store_pair(sums, t, s, turn, at, !--left);
+#pragma unroll(K::LANES == 2 ? 2 : 1)
+      for (int pair = 0; pair < LOT / PAIR; pair++) {
+        store_pair(sums, t, s, turn, at, !--left, staged.take());
+        staged.give_back(!left);
         if (!left) return;
         UNROLLED(int k = PAIR; k < LOT; k++) sums[k - PAIR] = sums[k];
       }

@@ -25,7 +25,7 @@ template <class K> struct row_of {
   }
 
   INLINE void prepare_store(int slot) {
-    loads[slot] = S::template fetch<false>(i);
+    loads[slot] = S::fetch(i);
     stores[slot].update(i);
   }
 
@@ -37,7 +37,7 @@ template <class K> struct row_of {
       i[K::AXES - 1] = least<int64_t>(threadIdx.x % TEAM * K::LANES + k * STEP, K::length() - K::LANES);
     };
     K::seek_rows(row, i);
-    UNROLLED(int k = 0; k < K::HELD; k++) seek(k), inputs[k] = V::template fetch<false>(i);
+    UNROLLED(int k = 0; k < K::HELD; k++) seek(k), inputs[k] = V::fetch(i);
     UNROLLED(int k = 0; K::STORES_EARLY && k < K::HELD; k++) seek(k), prepare_store(k);
     UNROLLED(int k = 0; k < K::HELD; k++) seek(k), V::run(i, V::fix(i), inputs[k], nullptr, held[k]);
   }

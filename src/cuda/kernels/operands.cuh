@@ -219,8 +219,8 @@ template <class A, class B> struct either<false, A, B> { typedef B type; };
 template <class K, class Tile, int ROW_LOADERS, int PATCH_LOADERS> struct operands {
   typedef typename either<K::PATCH != 0, patch<K, Tile, PATCH_LOADERS>, gathered<K, Tile, ROW_LOADERS, true>>::type A;
   typedef typename either<K::WEIGHTS, packed<K, Tile>, gathered<K, Tile, ROW_LOADERS, false>>::type B;
-  enum { STRIPS = Tile::UNITS * B::PITCH / STRIP, B_START = Tile::A_STAGES * A::BYTES };
-  static_assert(B_START + Tile::B_STAGES * B::BYTES <= K::RING_BYTES, "the rings fit");
+  enum { STRIPS = Tile::UNITS * B::PITCH / STRIP };
+  static_assert(Tile::A_STAGES * A::BYTES + Tile::B_STAGES * B::BYTES <= K::RING_BYTES, "the rings fit");
   uint32_t first_load = 0, loads = A::loads(); // of the task
 
   INLINE operands(const task<K> &t) {

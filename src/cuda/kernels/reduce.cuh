@@ -82,12 +82,14 @@ template <class K> INLINE void run_reduce() {
   typedef typename K::T T;
   typedef typename K::Value V;
   // Whichever lie side by side in memory, the terms or the results, go to neighbouring threads.
-  enum { LARGEST_TEAM = K::TERMS_ADJOIN ? THREADS : K::LANES > 4 ? THREADS / 4 : THREADS / 8 };
+  enum { LARGEST_TEAM = K::TERMS_ADJOIN ? THREADS : K::LANES > 4 ? THREADS / 4 : THREADS / 8, FEW_THREADS = 32 * THREADS };
   int64_t i[K::AXES], results = K::results_count(), terms = K::terms_count();
   int bits = 0;
-  while (1 << bits < LARGEST_TEAM && 2 << bits < terms &&
-         (results << bits <= gridDim.x * THREADS / 2 || (K::TERMS_ADJOIN && 1 << bits < WARP)))
-    bits++;
+  for (; 1 << bits < THREADS && 2 << bits < terms; bits++) {
+    int64_t threads = results << bits;
+    bool leaves_room = threads <= gridDim.x * THREADS / 2 || (K::TERMS_ADJOIN && 1 << bits < WARP);
+    if (!leaves_room || (1 << bits >= LARGEST_TEAM && threads >= FEW_THREADS)) break;
+  }
   int team = 1 << bits, across = THREADS >> bits, thread = (int)threadIdx.x;
   int member = K::TERMS_ADJOIN ? thread & (team - 1) : (thread << bits) / THREADS;
   int slot = K::TERMS_ADJOIN ? thread >> bits : thread & (across - 1);

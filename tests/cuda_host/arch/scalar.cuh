@@ -48,8 +48,10 @@ inline float approximate_rcp(float x) { return 1 / x; }
 inline int __clzll(int64_t x) { return x ? __builtin_clzll(x) : 64; }
 inline uint64_t __umul64hi(uint64_t a, uint64_t b) { return (uint64_t)((__uint128_t)a * b >> 64); }
 inline void __syncthreads() { host->sync_block(); }
+inline void __syncwarp() { host->sync_warp(); }
 inline char *shared_memory() { return host->shared; }
 inline void *global_pointer(int64_t address) { return (void *)address; }
+inline void store_16_bytes(void *to, const uint32_t *words) { (uintptr_t)to % 16 ? __builtin_trap() : (void)memcpy(to, words, 16); }
 inline void prefetch(const void *) {}
 inline void seldom() {}
 inline void start_followers() {}

@@ -34,6 +34,11 @@ INLINE void *global_pointer(int64_t address) {
   return pointer;
 }
 
+// The compiler would often split this into four.
+INLINE void store_16_bytes(void *to, const uint32_t *words) {
+  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(to)), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
+}
+
 INLINE void prefetch(const void *from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
 
 // Lets the kernels that follow this one start, up to where they wait.
