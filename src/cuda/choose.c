@@ -1,8 +1,6 @@
 // Chooses a product's tile, and how many parts to split its terms into, by an estimate of the time
 // in clock cycles. The rates are an H200's.
 #include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 #include "cuda/tiling.h"
 
@@ -73,8 +71,6 @@ static double cycles(const tile_cost *c, int64_t parts, int multiprocessors) {
 int64_t tiling_choose(const product_tiling *t, const gpu_target *target, const int64_t *sizes) {
   double best = INFINITY;
   int64_t word = 0;
-  int fk = -1, fp = 0; // TUNE
-  if (getenv("PLIANT_TILE")) sscanf(getenv("PLIANT_TILE"), "%d,%d", &fk, &fp); // TUNE
   for (int k = 0; k < t->count; k++) {
     const tile_shape *s = &t->tiles[k];
     tile_cost c = cost_of(t, s, sizes);
@@ -85,7 +81,6 @@ int64_t tiling_choose(const product_tiling *t, const gpu_target *target, const i
       // No part may be empty.
       int64_t parts = wanted > 1 ? ceil_div(c.loads, ceil_div(c.loads, wanted)) : 1;
       double time = cycles(&c, parts, target->multiprocessors);
-      if (fk >= 0) time = abs(t->count - 1 - k - fk) * 100 + labs(parts - fp); // TUNE
       if (time >= best) continue;
       best = time;
       word = (int64_t)((uint64_t)(c.tiles * parts) << 32) | parts << 4 | k;

@@ -130,11 +130,10 @@ generated_kernel generate_kernel(const gpu_target *target, size_table *sizes, co
   g.result.entries = g.e.entries;
   g.result.source = arena_printf(
       a,
-      "%s\n#define LEVEL %d\n#define THREADS %d\n#include \"cuda/kernels/%s.cuh\"\n\n"
+      "#define LEVEL %d\n#define THREADS %d\n#include \"cuda/kernels/%s.cuh\"\n\n"
       "struct K {\n%s};\n\n"
       "extern \"C\" __global__ void __launch_bounds__(THREADS, %d) kernel(IN_PLACE arguments a) {\n"
       "  start_kernel<K>(a);\n  run_%s<K>();\n  end_kernel(a);\n}\n",
-      getenv("PLIANT_X") ? getenv("PLIANT_X") : "", // TUNE
       target->level, g.result.threads, g.name, text_string(&g.e.out), g.blocks_each, g.name);
   return g.result;
 }

@@ -136,7 +136,7 @@ static bool batches_share_a(const loop_kernel *k) {
 }
 
 void generate_contract(generator *g) {
-  enum { WIDEST_TILE = 160, THIRD_OF_ALL = 72 << 10, SIGNAL_BYTES = 256 };
+  enum { WIDEST_TILE = 128, THIRD_OF_ALL = 72 << 10, SIGNAL_BYTES = 256 };
   const loop_kernel *k = g->k;
   sym columns = g->extents.at[g->last], sizes[PRODUCT_SIZES];
   product_tiling *t = NEW(g->e.arena, product_tiling, 1);
@@ -189,5 +189,5 @@ void generate_contract(generator *g) {
   emit_constant(&g->e, "SIGNALS", t->ring_bytes + fixed_bytes);
   // With 0, the loaders keep as many as the workers have.
   bool gathers_much = !k->weights || (!t->window_axes && k->bounds.count);
-  emit_constant(&g->e, "LOADER_REGISTERS", t->sums < 64 ? 0 : gathers_much ? 72 : t->sums > 128 ? 48 : 56);
+  emit_constant(&g->e, "LOADER_REGISTERS", t->sums < 64 ? 0 : gathers_much ? 72 : 56);
 }

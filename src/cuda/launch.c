@@ -1,6 +1,5 @@
 // Launches a segment as one CUDA graph, which is made once. Its kernels read every size and address
 // from a table in device memory, so a new shape is only a new table.
-#include <stdio.h> // TUNE
 #include <stdlib.h>
 
 #include "cuda/gpu.h"
@@ -103,20 +102,6 @@ status *gpu_launch_segment(device_queue *queue, const plan_segment *s, const dev
   TRY(gpu_prepare_segment(queue, s, call->state));
   segment_state *state = *call->state;
   TRY(upload_table(q, segment, state, call));
-  if (call->seconds && getenv("PLIANT_LOG")) { // TUNE
-    FILE *f = fopen(getenv("PLIANT_LOG"), "a"); // TUNE
-    for (int k = 0; k < s->stage->kernels.count; k++) { // TUNE
-      const product_tiling *t = segment->launches[k].generated.tiling; // TUNE
-      int64_t w = t ? choose_tiles(&q->gpu->target, t, call->sizes) : 0; // TUNE
-      const int *v = t ? &t->tiles[w & 15].rows : NULL; // TUNE
-      fprintf(f, "b%d", segment->launches[k].function->blocks / 132); // TUNE
-      if (t) fprintf(f, " m%d w%d p%d t%d c%d s%d,%d,%d |", t->math, t->window_axes, t->pitch, t->taps, t->store_cost, t->span[0], t->span[1], t->span[2]); // TUNE
-      for (int d = 0; t && d < PRODUCT_SIZES; d++) fprintf(f, " %ld", call->sizes[t->slots[d]].i); // TUNE
-      if (t) fprintf(f, " | %d %d %d %d %d %d %d | %d %d", v[0], v[1], v[2], v[3], v[4], v[5], v[6], (int)w >> 4, (int)(w >> 32)); // TUNE
-      fprintf(f, "\n"); // TUNE
-    } // TUNE
-    fclose(f); // TUNE
-  } // TUNE
   if (call->seconds) return time_each_kernel(q, s, state, call->seconds);
   return CU(&q->gpu->cu, GraphLaunch, state->graph, q->stream);
 }

@@ -5,7 +5,7 @@ enum { UNIT = 128, STRIP = 32, MOST_STAGES = 8, MOST_SPLIT_SUMS = 32, THREADS = 
 
 // Rows, columns, and teams down and across, from the largest. Columns of 0 stand for all, up to 32.
 static const tile_shape WARPGROUP_NARROW[] = {{512, 0, 1, 1}, {256, 0, 1, 1}, {128, 0, 1, 1}, {64, 0, 1, 1}, {0}};
-static const tile_shape WARPGROUP_WIDE[] = {{256, 64, 1, 1}, {128, 160, 1, 1}, {128, 128, 1, 1}, {128, 96, 1, 1}, {128, 64, 1, 1},
+static const tile_shape WARPGROUP_WIDE[] = {{256, 64, 1, 1}, {128, 128, 1, 1}, {128, 96, 1, 1}, {128, 64, 1, 1},
                                             {64, 64, 1, 1},  {64, 32, 1, 1},   {0}};
 static const tile_shape WARP_NARROW[] = {{256, 0, 8, 1}, {128, 0, 8, 1}, {32, 0, 2, 1}, {0}};
 static const tile_shape WARP_WIDE[] = {{128, 128, 4, 2}, {128, 64, 4, 2}, {64, 64, 4, 2}, {32, 32, 2, 1}, {16, 32, 1, 1}, {0}};
@@ -71,14 +71,9 @@ static bool fit_patch(const product_tiling *t, tile_shape *s, const loop_kernel 
   return false;
 }
 
-static bool is_wanted(const product_tiling *t, const tile_shape *s, const loop_kernel *k) {
-  sym columns = k->shape.at[k->shape.count - 1];
+static bool is_wanted(const product_tiling *t, const tile_shape *s, sym columns) {
   bool wide = columns->hi > 64, by_96 = sym_is_const(columns) && columns->value.i % 96 == 0;
-  // It reads the least shared memory for its work, but has no registers to spare for another.
-  bool takes_160 = t->math == MATH_WARPGROUP && k->weights && !k->bounds.count && !t->window_axes &&
-                   columns->lo >= 640 && k->reduced.at[k->reduced.count - 1]->lo >= 512;
-  if (s->columns == 160 || (s->columns == 128 && takes_160)) return s->columns == 160 && takes_160;
-  if (s->columns == 96) return by_96 && (t->window_axes ? columns->value.i % 128 : columns->value.i < 640);
+  if (s->columns == 96) return by_96 && (!t->window_axes || columns->value.i % 128);
   if (s->columns == 128) return wide && t->math != MATH_SPLIT;
   if (s->rows >= 256 && (t->count || (t->math == MATH_WARPGROUP && !t->window_axes))) return false;
   if (s->rows >= 256) return s->rows * s->columns <= 8192 || (s->columns == 64 && !wide);
@@ -108,7 +103,7 @@ static void list_tiles(product_tiling *t, const loop_kernel *k, const sym *sizes
   for (t->count = 0; list->rows; list++) {
     tile_shape s = *list;
     if (!s.columns) s.columns = 4 * tiling_lanes(columns);
-    if (!is_wanted(t, &s, k)) continue;
+    if (!is_wanted(t, &s, columns)) continue;
     bool fits = t->window_axes ? fit_patch(t, &s, k, length, budget) : fit_rows(t, &s, length, budget);
     if (!fits) continue;
     // A larger tile goes if this one covers the rows as well, or far more closely.

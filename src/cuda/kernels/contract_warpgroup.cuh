@@ -202,9 +202,6 @@ template <class K> INLINE void run_workers(uint32_t base) {
     const task<K> &t = next_task<K, 0>(turn);
     tile_share share = share_of<K>();
     if (!turn) wait_for_leaders();
-#ifdef STAGGER
-    if (!turn && blockIdx.x >= gridDim.x / 2 && K::choice().tasks() > gridDim.x) __nanosleep(STAGGER);
-#endif
     stores.prepare(t, share, turn);
     staged_pairs<K> staged = {of_a, base + threadIdx.x * CHUNK};
     with_tile<K>([&](auto tile) {

@@ -74,14 +74,12 @@ template <int N> struct warpgroup;
 #define SUMS_64(n) SUMS_32(n), SUMS_32(n + 16)
 #define SUMS_96(n) SUMS_64(n), SUMS_32(n + 32)
 #define SUMS_128(n) SUMS_64(n), SUMS_64(n + 32)
-#define SUMS_160(n) SUMS_128(n), SUMS_32(n + 64)
 #define NAMES_8 "%0,%1,%2,%3"
 #define NAMES_16 NAMES_8 ",%4,%5,%6,%7"
 #define NAMES_32 NAMES_16 ",%8,%9,%10,%11,%12,%13,%14,%15"
 #define NAMES_64 NAMES_32 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
 #define NAMES_96 NAMES_64 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
 #define NAMES_128 NAMES_96 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
-#define NAMES_160 NAMES_128 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79"
 
 #define WGMMA_OF(type, N, operands, ...)                                                           \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #N "k16.f32." type "." type " {" NAMES_##N "}," \
@@ -108,6 +106,5 @@ WARPGROUP(32, "%16,%17", "{%16,%17,%18,%19},%20")
 WARPGROUP(64, "%32,%33", "{%32,%33,%34,%35},%36")
 WARPGROUP(96, "%48,%49", "{%48,%49,%50,%51},%52")
 WARPGROUP(128, "%64,%65", "{%64,%65,%66,%67},%68")
-WARPGROUP(160, "%80,%81", "{%80,%81,%82,%83},%84")
 
 #endif
