@@ -97,6 +97,8 @@ typedef struct {
   const char *precision;
   // For the CPU. The default is as many as the process may use.
   int threads;
+  // Names of inputs that often stay the same from run to run, up to a NULL. See `steady_key`.
+  const char *const *steady_inputs;
 } pliant_options;
 
 // Loads an ONNX model or an engine file. An engine file is mapped, so while it is in use it may be
@@ -186,6 +188,9 @@ typedef struct {
   void *user;
   // Runs the kernels one at a time, and times each for pliant_context_profile.
   bool profile;
+  // Unless it is 0, a promise that the steady inputs hold the same values as in every other run of
+  // this context with this key. What depends only on them is then kept from one run to the next.
+  uint64_t steady_key;
 } pliant_run_options;
 
 // Runs the model on named inputs, in any order, and waits for it. Sets `*outputs` to output_count

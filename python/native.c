@@ -70,13 +70,29 @@ static int to_engine(PyObject *capsule, void *result) {
   return (*(void **)result = PyCapsule_GetPointer(capsule, "engine")) != NULL;
 }
 
+// A tuple's strings, and then NULL. free() the result.
+static const char **read_names(PyObject *tuple) {
+  Py_ssize_t count = PyTuple_Size(tuple);
+  const char **names = (const char **)calloc((size_t)count + 1, sizeof *names);
+  if (!names) PyErr_NoMemory();
+  for (Py_ssize_t k = 0; names && k < count; k++) {
+    if (PyArg_Parse(PyTuple_GetItem(tuple, k), "s", &names[k])) continue;
+    free((void *)names);
+    return NULL;
+  }
+  return names;
+}
+
 static PyObject *load(PyObject *Py_UNUSED(module), PyObject *args) {
   const char *path;
-  PyObject *data;
+  PyObject *data, *steady;
   pliant_options options = {0};
-  if (!PyArg_ParseTuple(args, "ySzzi", &path, &data, &options.device, &options.precision,
-                        &options.threads))
+  if (!PyArg_ParseTuple(args, "ySzziO!", &path, &data, &options.device, &options.precision,
+                        &options.threads, &PyTuple_Type, &steady))
     return NULL;
+  const char **names = read_names(steady);
+  if (!names) return NULL;
+  options.steady_inputs = names;
   const char *contents = PyBytes_AsString(data);
   size_t size = (size_t)PyBytes_Size(data);
   pliant_engine *engine;
@@ -84,6 +100,7 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *args) {
   pliant_status *status = *path ? pliant_engine_load(path, &options, &engine)
                                 : pliant_engine_load_bytes(contents, size, &options, &engine);
   PyEval_RestoreThread(thread);
+  free((void *)names);
   return status ? raise_status(status) : PyCapsule_New(engine, "engine", free_engine);
 }
 
@@ -366,9 +383,9 @@ static PyObject *run_into_given(call *c) {
 static PyObject *run(PyObject *Py_UNUSED(module), PyObject *args) {
   PyObject *capsule, *inputs;
   int seeded;
-  unsigned long long seed;
+  unsigned long long seed, steady_key;
   call c = {0};
-  if (!PyArg_ParseTuple(args, "OO!pKOO", &capsule, &PyDict_Type, &inputs, &seeded, &seed,
+  if (!PyArg_ParseTuple(args, "OO!pKKOO", &capsule, &PyDict_Type, &inputs, &seeded, &seed, &steady_key,
                         &c.allocate, &c.expose))
     return NULL;
   c.context = PyCapsule_GetPointer(capsule, "context");
@@ -376,7 +393,7 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *args) {
   if (!c.context || !to_engine(PyCapsule_GetContext(capsule), &engine)) return NULL;
   c.info = pliant_engine_get_info(engine);
   c.input_count = (int)PyDict_Size(inputs);
-  c.options = (pliant_run_options){seeded, seed};
+  c.options = (pliant_run_options){seeded, seed, .steady_key = steady_key};
   c.tensors = read_inputs(inputs, c.info, c.info->output_count);
   if (!c.tensors) return NULL;
   PyObject *result = c.allocate == Py_None ? run_into_arrays(&c) : run_into_given(&c);

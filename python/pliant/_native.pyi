@@ -9,7 +9,7 @@ class ShapeError(Error): ...
 _Tensors = list[tuple[str, str, tuple[int | None, ...] | None]]
 
 def load(
-    path: bytes, data: bytes, device: str, precision: str | None, threads: int, /
+    path: bytes, data: bytes, device: str, precision: str | None, threads: int, steady: tuple[str, ...], /
 ) -> object: ...
 def save(engine: object, path: bytes, /) -> None: ...
 def info(engine: object, /) -> tuple[str, str | None, str, _Tensors, _Tensors]: ...
@@ -22,6 +22,7 @@ def run(
     inputs: dict[str, object],
     seeded: bool,
     seed: int,
+    steady_key: int,
     allocate: Callable[[str, tuple[int, ...], str], Any] | None,
     expose: Callable[[str, Any], object],
     /,

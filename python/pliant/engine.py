@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, overload
 
 from numpy.typing import NDArray
@@ -43,12 +43,12 @@ class Engine:
 
     @overload
     def run(
-        self, inputs: Mapping[str, Any], seed: int | None = None, *, allocate: None = None
+        self, inputs: Mapping[str, Any], seed: int | None = None, *, allocate: None = None, steady_key: int | None = None
     ) -> dict[str, NDArray[Any]]: ...
 
     @overload
     def run(
-        self, inputs: Mapping[str, Any], seed: int | None = None, *, allocate: Allocate
+        self, inputs: Mapping[str, Any], seed: int | None = None, *, allocate: Allocate, steady_key: int | None = None
     ) -> dict[str, Any]: ...
 
     def run(
@@ -57,6 +57,7 @@ class Engine:
         seed: int | None = None,
         *,
         allocate: Allocate | None = None,
+        steady_key: int | None = None,
     ) -> dict[str, Any]:
         """Run the model, and return its outputs by name as new NumPy arrays.
 
@@ -65,6 +66,9 @@ class Engine:
 
         With `allocate`, the outputs are what `allocate(name, shape, dtype)` returns, filled in
         place: contiguous arrays or DLPack tensors on the engine's device.
+
+        `steady_key` promises that the steady inputs hold the same values as in every other run with
+        this key. What depends only on them is then kept from one run to the next.
         """
         types = self._input_types
         values = {
@@ -80,6 +84,7 @@ class Engine:
                 values,
                 seed is not None,
                 operator.index(seed or 0),
+                _native_key(steady_key),
                 allocate,
                 _values.expose,
             )
@@ -117,6 +122,15 @@ class Engine:
         return f"<pliant.Engine on {self.device}, {self.precision}>"
 
 
+def _native_key(key: int | None) -> int:
+    """In C, 0 stands for no key."""
+    if key is None:
+        return 0
+    if not 0 <= operator.index(key) < 2**63:
+        raise _native.Error(f"steady_key is {key}, but must be from 0 to 2**63 - 1")
+    return operator.index(key) + 1
+
+
 def _items(by_name: Mapping[str, Any]) -> Any:
     try:
         return by_name.items()
@@ -131,12 +145,15 @@ def load(
     device: str = "auto",
     precision: str | None = None,
     threads: int | None = None,
+    *,
+    steady: str | Iterable[str] = (),
 ) -> Engine:
     """Compile an ONNX model, or open an engine file.
 
     `device` is "auto", "cpu", "cuda", "cuda:N" or "reference"; only "auto" falls back.
     `precision` is "fp32", "tf32", "fp16" or "bf16". The default is fp32, or an engine file's own.
     `threads` is for the CPU. The default is as many as the process may use.
+    `steady` names inputs that often stay the same from run to run: see `Engine.run`.
     """
     if threads is not None and threads < 1:
         raise _native.Error(f"threads is {threads}, but must be 1 or more")
@@ -146,4 +163,5 @@ def load(
         path, data = os.fsencode(path_or_bytes), b""
     if device not in ("cpu", "reference"):
         _nvrtc.preload()
-    return Engine(_native.load(path, data, device, precision, threads or 0))
+    names = (steady,) if isinstance(steady, str) else tuple(steady)
+    return Engine(_native.load(path, data, device, precision, threads or 0, names))

@@ -79,6 +79,19 @@ static void fill_info(void *argument) {
                                       outputs};
 }
 
+typedef struct {
+  pliant_engine *engine;
+  const char *const *names;
+} steady_job;
+
+static void mark_steady_inputs(void *argument) {
+  const steady_job *job = argument;
+  source *s = &job->engine->source;
+  bool *marks = NEW(&s->arena, bool, s->model->graph.inputs.count);
+  for (const char *const *name = job->names; *name; name++) marks[api_find_input(&s->arena, s->model, *name, 0)] = true;
+  job->engine->executable.steady_inputs = marks;
+}
+
 static status *compile(pliant_engine *engine, const char *path, bytes data,
                        const pliant_options *options) {
   precision p = PRECISION_FP32;
@@ -87,6 +100,8 @@ static status *compile(pliant_engine *engine, const char *path, bytes data,
   if (!options->precision)
     TRY(parse_precision(engine->source.precision ? engine->source.precision : "fp32", &p));
   engine->info.precision = PRECISIONS[p];
+  if (options->steady_inputs && *options->steady_inputs)
+    TRY(arena_try(mark_steady_inputs, &(steady_job){engine, options->steady_inputs}));
   TRY(open_device(options, p, engine));
   TRY(status_within(executable_start(&engine->executable, engine->source.model, engine->device),
                     "%s", path ? path : "the model"));

@@ -14,6 +14,9 @@ struct pliant_engine {
   pliant_engine_info info;
 };
 
+// The number of the input of this name, which is likely to be `guess`. Runs under arena_try.
+int api_find_input(arena *a, const onnx_model *model, const char *name, int guess);
+
 // Checks the caller's inputs against the model's, and puts them in its order.
 // Without `with_data`, only their names and shapes count.
 status *api_order_inputs(const pliant_engine *engine, const pliant_tensor *given, int count,

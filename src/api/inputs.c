@@ -27,17 +27,13 @@ static const char *declared_text(check_job *job, int input) {
   return text_string(&out);
 }
 
-static int find_input(check_job *job, int k) {
-  const pliant_engine_info *info = &job->engine->info;
-  const char *name = job->given[k].name;
-  if (!name) fail(STATUS_ARGUMENT, "input %d has no name", k);
-  // Callers nearly always keep the model's order.
-  for (int step = 0; step < info->input_count; step++)
-    if (!strcmp(info->inputs[(k + step) % info->input_count].name, name))
-      return (k + step) % info->input_count;
-  text names = {.arena = &job->arena};
-  for (int i = 0; i < info->input_count; i++)
-    text_printf(&names, "%s%s", i ? ", " : "", info->inputs[i].name);
+int api_find_input(arena *a, const onnx_model *model, const char *name, int guess) {
+  const onnx_value *inputs = model->graph.inputs.items;
+  int count = model->graph.inputs.count;
+  for (int step = 0; step < count; step++)
+    if (!strcmp(inputs[(guess + step) % count].name, name)) return (guess + step) % count;
+  text names = {.arena = a};
+  for (int i = 0; i < count; i++) text_printf(&names, "%s%s", i ? ", " : "", inputs[i].name);
   fail(STATUS_INPUT, "the model has no input named %s\n  its inputs are: %s", name,
        names.size ? names.data : "none");
 }
@@ -70,7 +66,9 @@ static void check_all(void *argument) {
   for (int k = 0; k < info->input_count; k++) job->ordered[k].rank = -1;
   for (int k = 0; k < job->count; k++) {
     const pliant_tensor *t = &job->given[k];
-    int input = find_input(job, k);
+    if (!job->given[k].name) fail(STATUS_ARGUMENT, "input %d has no name", k);
+    // Callers nearly always keep the model's order.
+    int input = api_find_input(&job->arena, job->engine->source.model, job->given[k].name, k);
     pliant_type type = info->inputs[input].type;
     if (job->ordered[input].rank >= 0) fail(STATUS_INPUT, "%s is given twice", t->name);
     if (job->with_data && t->type != type)

@@ -91,6 +91,8 @@ pliant_status *pliant_run(pliant_context *c, const pliant_tensor *inputs, int co
   pliant_run_options o = options ? *options : (pliant_run_options){0};
   if (o.outputs_on_gpu && engine->info.gpu < 0)
     return status_new(STATUS_ARGUMENT, "outputs can't stay on a GPU: the engine runs on the CPU");
+  if (o.steady_key && !engine->executable.steady_inputs)
+    return status_new(STATUS_ARGUMENT, "there is a steady key, but the engine was loaded with no steady inputs");
   c->profile.count = 0;
   TRY(api_order_inputs(engine, inputs, count, true, c->tensors));
   if (!o.seeded && getrandom(&o.seed, sizeof o.seed, 0) < 0)
@@ -98,7 +100,7 @@ pliant_status *pliant_run(pliant_context *c, const pliant_tensor *inputs, int co
   exec_call call = {c->tensors, c->tensors + engine->info.input_count,
                     o.seed,     o.outputs_on_gpu,
                     o.profile,  o.allocate,
-                    o.user};
+                    o.user, o.steady_key};
   TRY(context_run(c->context, &call));
   describe_outputs(engine, call.outputs, c->outputs);
   *outputs = c->outputs;

@@ -79,7 +79,7 @@ status *gpu_launch_segment(device_queue *queue, const plan_segment *segment,
 void gpu_forget(device_queue *queue, void *state);
 
 // graph.c
-// With `times`, the kernels run one after another, and each notes there when it starts and ends.
-status *gpu_make_graph(const gpu *g, const plan_segment *s, const void *table, uint64_t *times, cu_handle *graph);
+// With `times`, each kernel notes there when it starts and ends.
+status *gpu_make_graph(const gpu *g, const plan_segment *s, bool in_order, const void *table, uint64_t *times, cu_handle *graph);
 
 #endif

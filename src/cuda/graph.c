@@ -26,10 +26,10 @@ static status *add_kernel(const gpu *g, cu_handle graph, const gpu_launch *launc
   return NULL;
 }
 
-static status *add_kernels(const gpu *g, cu_handle graph, const plan_segment *s, kernel_arguments *arguments, cu_handle *nodes) {
+static status *add_kernels(const gpu *g, cu_handle graph, const plan_segment *s, bool in_order, kernel_arguments *arguments, cu_handle *nodes) {
   uint64_t *times = arguments->times;
   for (int at = 0; at < s->stage->kernels.count; at++) {
-    plan_step step = times ? (plan_step){.waits = {at - 1}, .wait_count = at > 0} : s->steps[at];
+    plan_step step = in_order ? (plan_step){.waits = {at - 1}, .wait_count = at > 0} : s->steps[at];
     cu_handle leaders[MOST_LANES];
     for (int k = 0; k < step.wait_count; k++) leaders[k] = nodes[step.waits[k]];
     if (times) arguments->times = times + 2L * at;
@@ -38,11 +38,11 @@ static status *add_kernels(const gpu *g, cu_handle graph, const plan_segment *s,
   return NULL;
 }
 
-status *gpu_make_graph(const gpu *g, const plan_segment *s, const void *table, uint64_t *times, cu_handle *result) {
+status *gpu_make_graph(const gpu *g, const plan_segment *s, bool in_order, const void *table, uint64_t *times, cu_handle *result) {
   cu_handle graph;
   TRY(CU(&g->cu, GraphCreate, &graph, 0));
   cu_handle *nodes = (cu_handle *)calloc((size_t)s->stage->kernels.count, sizeof *nodes);
-  status *failure = nodes ? add_kernels(g, graph, s, &(kernel_arguments){table, times}, nodes) : status_out_of_memory();
+  status *failure = nodes ? add_kernels(g, graph, s, in_order, &(kernel_arguments){table, times}, nodes) : status_out_of_memory();
   if (!failure) failure = CU(&g->cu, GraphInstantiate, result, graph, NULL, NULL, 0);
   free((void *)nodes);
   g->cu.GraphDestroy(graph);

@@ -5,7 +5,7 @@
 #include "cuda/gpu.h"
 
 typedef struct {
-  cu_handle graph, timed_graph;
+  cu_handle graph, ordered_graph, timed_graph;
   void *table;
   uint64_t *times; // in pinned host memory
   void *device_times;
@@ -62,7 +62,7 @@ static status *time_each_kernel(const gpu_queue *q, const plan_segment *s, segme
   size_t size = 2 * (size_t)s->stage->kernels.count * sizeof(uint64_t);
   if (!state->times) TRY(CU(cu, MemHostAlloc, (void **)&state->times, size, 0));
   if (!state->device_times) TRY(gpu_allocate(q->gpu, size, &state->device_times));
-  if (!state->timed_graph) TRY(gpu_make_graph(q->gpu, s, state->table, state->device_times, &state->timed_graph));
+  if (!state->timed_graph) TRY(gpu_make_graph(q->gpu, s, true, state->table, state->device_times, &state->timed_graph));
   TRY(CU(cu, MemsetD8Async, state->device_times, 0, size, q->stream));
   TRY(CU(cu, GraphLaunch, state->timed_graph, q->stream));
   TRY(CU(cu, MemcpyDtoHAsync, state->times, state->device_times, size, q->stream));
@@ -91,7 +91,7 @@ status *gpu_prepare_segment(device_queue *queue, const plan_segment *s, void **r
   if (state->graph) return NULL;
   TRY(make_workspaces(q, segment));
   if (!state->table) TRY(gpu_allocate(q->gpu, table_size, &state->table));
-  TRY(gpu_make_graph(q->gpu, s, state->table, NULL, &state->graph));
+  TRY(gpu_make_graph(q->gpu, s, false, state->table, NULL, &state->graph));
   return q->gpu->cu.GraphUpload ? CU(&q->gpu->cu, GraphUpload, state->graph, q->stream) : NULL;
 }
 
@@ -103,13 +103,15 @@ status *gpu_launch_segment(device_queue *queue, const plan_segment *s, const dev
   segment_state *state = *call->state;
   TRY(upload_table(q, segment, state, call));
   if (call->seconds) return time_each_kernel(q, s, state, call->seconds);
-  return CU(&q->gpu->cu, GraphLaunch, state->graph, q->stream);
+  if (call->in_order && !state->ordered_graph) TRY(gpu_make_graph(q->gpu, s, true, state->table, NULL, &state->ordered_graph));
+  return CU(&q->gpu->cu, GraphLaunch, call->in_order ? state->ordered_graph : state->graph, q->stream);
 }
 
 void gpu_forget(device_queue *queue, void *opaque) {
   const driver *cu = &((gpu_queue *)queue)->gpu->cu;
   segment_state *state = opaque;
   if (state->graph) cu->GraphExecDestroy(state->graph);
+  if (state->ordered_graph) cu->GraphExecDestroy(state->ordered_graph);
   if (state->timed_graph) cu->GraphExecDestroy(state->timed_graph);
   if (state->table) cu->MemFree(state->table);
   if (state->device_times) cu->MemFree(state->device_times);

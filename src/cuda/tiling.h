@@ -21,7 +21,7 @@ typedef struct {
 
 // A product with few tiles splits its terms into parts, which meet in a workspace: a counter for
 // each tile, and then the sums.
-enum { MOST_SPLIT_TILES = 1024, SPLIT_BYTES = 4 << 20, WORKSPACE_BYTES = 4 * MOST_SPLIT_TILES + SPLIT_BYTES };
+enum { MOST_SPLIT_TILES = 1024, WORKSPACE_BYTES = 4 << 20, SPLIT_BYTES = WORKSPACE_BYTES - 4 * MOST_SPLIT_TILES };
 
 enum { MOST_TILES = 6 };
 // Without a window, the rows are the one box axis.

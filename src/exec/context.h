@@ -19,6 +19,7 @@ typedef struct {
   bool outputs_on_device, profile;
   void *(*allocate)(void *user, int output, size_t size);
   void *user;
+  uint64_t steady_key;
 } exec_call;
 
 typedef struct context context;

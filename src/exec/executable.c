@@ -16,7 +16,9 @@ static void build(void *argument) {
   ir_module *module = onnx_import(&job->result->arena, job->executable->model, job->witness);
   if (!d->lowering.plain)
     passes_run(module, &(pass_options){d->head_multiple, d->largest_head, d->ordinal >= 0, executable_fold});
-  plan *p = plan_build(module, loop_lower(module, &d->lowering), (int)max64(d->lanes, 1));
+  loop_options lowering = d->lowering;
+  lowering.steady_inputs = job->executable->steady_inputs;
+  plan *p = plan_build(module, loop_lower(module, &lowering), (int)max64(d->lanes, 1));
   d->functions->build(d, p, &job->result->code);
   job->result->plan = p;
 }

@@ -20,6 +20,7 @@ typedef struct {
 typedef struct {
   const onnx_model *model;
   device *device;
+  const bool *steady_inputs; // per input, or NULL if none is; set before it starts
   pthread_mutex_t building;
   atomic_int count;
   int built_ahead; // the count after loading

@@ -8,13 +8,15 @@ enum { GPU_ALIGNMENT = 16 };
 
 #define LARGEST_BUFFER ((int64_t)1 << 46)
 #define MOST_SLACK ((int64_t)256 << 20)
+// Kernels over tensors this large fill a GPU alone, so running branches side by side only costs memory.
+#define LARGE_BUFFER ((int64_t)16 << 20)
 
 void block_free(context *c, block *b) {
   if (b->memory) c->device->free(c->queue, b->memory);
   *b = (block){0};
 }
 
-// A block that has grown gets room to spare, so that lengths which creep upwards seldom allocate.
+// A block that has grown since an earlier run gets room to spare, so that lengths which creep upwards seldom allocate.
 static status *block_allocate(context *c, block *b, int64_t size, bool has_grown) {
   int64_t roomy = size + (has_grown ? min64(size / 2, MOST_SLACK) : 0) + PLAN_ALIGNMENT;
   void *memory = NULL;
@@ -23,15 +25,17 @@ static status *block_allocate(context *c, block *b, int64_t size, bool has_grown
     status_free(failure);
     TRY(c->device->allocate(c->queue, (size_t)(roomy = max64(size, 1)), &memory));
   }
-  *b = (block){memory, roomy};
+  *b = (block){memory, roomy, c->runs};
   return NULL;
 }
 
 status *block_reserve(context *c, block *b, int64_t size) {
   if (b->memory && size <= b->capacity) return NULL;
-  bool has_grown = b->memory;
+  uint64_t first_run = b->memory ? b->run : c->runs;
   block_free(c, b);
-  return block_allocate(c, b, size, has_grown);
+  TRY(block_allocate(c, b, size, first_run != c->runs));
+  b->run = first_run;
+  return NULL;
 }
 
 status *block_extend(context *c, block *b, int64_t used, int64_t size) {
@@ -85,6 +89,8 @@ status *run_bind_inputs(context *c) {
   for (int k = 0; k < buffers->count; k++) {
     const exec_tensor *t = &c->call->inputs[k];
     int id = buffers->items[k]->id;
+    bool is_copied = f->blocks[id].memory && f->addresses[id] == f->blocks[id].memory;
+    if (is_copied && f->reuses_steady && c->executable->steady_inputs[k]) continue;
     f->addresses[id] = t->data;
     if (kernels_can_use(c, t) && !is_own_output(c, t)) continue;
     TRY(block_reserve(c, &f->blocks[id], bytes_of(t)));
@@ -106,16 +112,26 @@ static status *check_sizes(const frame *f, const plan_segment *s, const plan_buf
 }
 
 // With `afresh`, for this call's sizes. Otherwise for the largest so far, if this call has a larger.
-static void update_placement(const frame *f, const plan_segment *s, bool afresh) {
-  segment_state *state = &f->segments[s->id];
+static bool update_placement(const frame *f, const plan_segment *s, placement *p, bool afresh) {
+  const segment_state *state = &f->segments[s->id];
   bool changed = afresh;
   for (int k = 0; k < s->scratch.count; k++) {
     int64_t size = run_size(f, s, s->scratch.items[k].bytes_slot);
-    changed |= size > state->placed_sizes[k];
-    state->placed_sizes[k] = afresh ? size : max64(size, state->placed_sizes[k]);
+    changed |= size > p->sizes[k];
+    p->sizes[k] = afresh ? size : max64(size, p->sizes[k]);
   }
-  if (changed)
-    state->scratch_size = plan_place_scratch(&s->scratch, state->placed_sizes, state->offsets, state->work);
+  if (changed) p->total = plan_place_scratch(&s->scratch, p->sizes, state->in_order, p->offsets, state->work);
+  return changed;
+}
+
+// Gives each buffer a share of the room that the block has to spare.
+static void spread_placement(placement *p, int count, int64_t capacity) {
+  int64_t factor = min64(capacity / max64(p->total, 1), 16);
+  p->total *= factor;
+  for (int k = 0; k < count; k++) {
+    p->sizes[k] = round_up(p->sizes[k], PLAN_ALIGNMENT) * factor;
+    p->offsets[k] *= factor;
+  }
 }
 
 // Placing takes as long as a small run, so a placement serves every call that fits in it. The
@@ -123,11 +139,16 @@ static void update_placement(const frame *f, const plan_segment *s, bool afresh)
 static status *place_scratch(context *c, block *scratch, const plan_segment *s) {
   frame *f = c->frame;
   segment_state *state = &f->segments[s->id];
-  update_placement(f, s, false);
-  if (state->scratch_size > scratch->capacity) update_placement(f, s, true);
-  TRY(block_reserve(c, scratch, state->scratch_size));
+  state->in_order = false;
+  for (int k = 0; s->branches && k < s->scratch.count; k++)
+    state->in_order |= run_size(f, s, s->scratch.items[k].bytes_slot) >= LARGE_BUFFER;
+  placement *p = &state->placements[state->in_order];
+  bool changed = update_placement(f, s, p, false);
+  if (p->total > scratch->capacity) update_placement(f, s, p, true);
+  TRY(block_reserve(c, scratch, p->total));
+  if (changed && s->branches) spread_placement(p, s->scratch.count, scratch->capacity);
   for (int k = 0; k < s->scratch.count; k++)
-    f->addresses[s->scratch.items[k].buffer->id] = scratch->memory + state->offsets[k];
+    f->addresses[s->scratch.items[k].buffer->id] = scratch->memory + p->offsets[k];
   return NULL;
 }
 

@@ -24,7 +24,7 @@ static exec_cost cost_of(search *s, const plan *p, const scalar *sizes) {
   int64_t *each = NEW(&s->arena, int64_t, first->scratch.count);
   for (int k = 0; k < first->scratch.count; k++) each[k] = sizes[first->scratch.items[k].bytes_slot].i;
   if (scratch < 0x1p60)
-    scratch = (double)plan_place_scratch(&first->scratch, each,
+    scratch = (double)plan_place_scratch(&first->scratch, each, true,
                                          NEW(&s->arena, int64_t, first->scratch.count),
                                          NEW(&s->arena, int, 2 * first->scratch.count));
   cost.bytes += cost.weight_bytes + scratch + total_bytes(&first->kept, sizes) +

@@ -29,10 +29,12 @@ static status *run_segment(context *c, const plan_program *program, const plan_s
   frame *f = c->frame;
   segment_state *state = &f->segments[s->id];
   TRY(run_check_rules(c->executable->model, c->call, f->plan, s, f->variables, state->sizes));
-  if (s == f->plan->main->segments.items) TRY(run_bind_inputs(c));
+  bool is_first = s == f->plan->main->segments.items;
+  if (is_first) TRY(run_bind_inputs(c));
+  if (is_first && f->reuses_steady) return NULL;
   TRY(run_place(c, program, s));
   device_call call = {state->sizes, f->variables, f->addresses, &state->device_state,
-                      c->call->profile ? state->seconds : NULL};
+                      c->call->profile ? state->seconds : NULL, state->in_order};
   if (s->stage->kernels.count) TRY(c->device->launch(c->queue, s, &call));
   if (c->call->profile) add_costs(f, s);
   EACH(step, s->controls) {
@@ -54,6 +56,7 @@ static void fill_frame(void *argument) {
   const plan *p = f->plan;
   f->variables = NEW(a, scalar, p->module->pool->variables.count);
   f->known = NEW(a, bool, p->module->pool->variables.count);
+  f->steady_axes = NEW(a, int64_t, p->module->pool->variables.count);
   f->scratch = NEW(a, block, p->programs);
   f->addresses = arena_copy(a, (const void *)p->addresses, (size_t)p->buffers, sizeof(void *));
   f->blocks = NEW(a, block, p->buffers);
@@ -61,12 +64,15 @@ static void fill_frame(void *argument) {
   f->segments = NEW(a, segment_state, p->segments.count);
   EACH(segment, p->segments) {
     const plan_segment *s = *segment;
-    f->segments[s->id] = (segment_state){NEW(a, scalar, s->sizes.steps.count),
-                                         NEW(a, int64_t, s->scratch.count),
-                                         NEW(a, int64_t, s->scratch.count),
-                                         .work = NEW(a, int, 2 * s->scratch.count),
-                                         .costs = NEW(a, scalar, s->costs.steps.count), .bytes = NEW(a, double, s->stage->kernels.count), .seconds = NEW(a, double, s->stage->kernels.count),
-                                         .flops = NEW(a, double, s->stage->kernels.count)};
+    int kernels = s->stage->kernels.count, buffers = s->scratch.count;
+    f->segments[s->id] = (segment_state){.sizes = NEW(a, scalar, s->sizes.steps.count),
+                                         .work = NEW(a, int, 2 * buffers),
+                                         .costs = NEW(a, scalar, s->costs.steps.count),
+                                         .seconds = NEW(a, double, kernels),
+                                         .flops = NEW(a, double, kernels),
+                                         .bytes = NEW(a, double, kernels)};
+    for (int k = 0; k < 2; k++)
+      f->segments[s->id].placements[k] = (placement){NEW(a, int64_t, buffers), NEW(a, int64_t, buffers)};
   }
 }
 
@@ -87,12 +93,25 @@ static status *make_frame(context *c, int number) {
   return NULL;
 }
 
+// The key counts again only once this run has succeeded.
+static void match_steady_stage(const context *c, frame *f) {
+  const sym_pool *pool = f->plan->module->pool;
+  f->reuses_steady = f->steady_key && f->steady_key == c->call->steady_key;
+  f->steady_key = 0;
+  for (int k = 0; k < pool->variables.count; k++) {
+    if (pool->variables.items[k].input < 0) continue;
+    f->reuses_steady &= f->steady_axes[k] == f->variables[k].i;
+    f->steady_axes[k] = f->variables[k].i;
+  }
+}
+
 static status *enter_frame(context *c, int number) {
   // The variants that were built ahead are all readied at once, so that a later size of 1 is quick.
   for (int k = 0; k < max64(c->executable->built_ahead, number + 1); k++)
     if (!c->frames[k]) TRY(make_frame(c, k));
   frame *f = c->frame = c->frames[number];
   run_bind_axes(f->plan, c->call, f->variables, f->known);
+  if (c->executable->steady_inputs) match_steady_stage(c, f);
   if (!c->call->profile) return NULL;
   EACH(s, f->plan->segments)
     for (int k = 0; k < (*s)->stage->kernels.count; k++)
@@ -114,12 +133,14 @@ static status *attempt_run(search *s, int number) {
   failure = run_deliver_outputs(c);
   status *bad_index = check_indices(c);
   if (failure) status_free(bad_index);
+  if (!failure && !bad_index) c->frame->steady_key = c->call->steady_key;
   return failure ? failure : bad_index;
 }
 
 status *context_run(context *c, const exec_call *call) {
   if (c->device->enter) TRY(c->device->enter(c->queue));
   c->call = call;
+  c->runs++;
   status *failure = run_find_variant(&(search){c->executable, call, attempt_run, c});
   if (c->device->leave) c->device->leave(c->queue);
   return failure;

@@ -8,12 +8,18 @@
 typedef struct {
   char *memory;
   int64_t capacity;
+  uint64_t run; // in which it was first needed
 } block;
+
+// Where a segment's scratch lies, if no buffer is larger than in `sizes`.
+typedef struct {
+  int64_t *sizes, *offsets, total;
+} placement;
 
 typedef struct {
   scalar *sizes;
-  int64_t *placed_sizes, *offsets,
-      scratch_size; // the last placement, and the sizes that it was for
+  placement placements[2]; // for kernels side by side, and in order
+  bool in_order;           // in this run
   int *work;
   block kept;
   void *device_state;
@@ -29,6 +35,10 @@ typedef struct {
   scalar *variables;
   bool *known; // per variable: whether this run has set it
   segment_state *segments;
+  // The steady stage's results hold for this key, unless it is 0, and these input axes.
+  uint64_t steady_key;
+  int64_t *steady_axes; // per variable
+  bool reuses_steady;   // in this run
   block *scratch; // per program, for regions
   // Per buffer:
   void **addresses;
@@ -43,6 +53,7 @@ struct context {
   frame *frames[MAX_VARIANTS];
   frame *frame; // of the run in progress, or the last
   const exec_call *call;
+  uint64_t runs;
   block scratch; // of every variant's main program
   block *host_outputs; // in host memory, for a GPU
 };

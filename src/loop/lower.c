@@ -254,7 +254,7 @@ static void separate_outputs(ir_graph *g) {
   EACH(output, g->outputs) {
     ir_node *x = *output;
     bool is_rounded = dtype_is_float(x->type) && dtype_size(x->type) == 2;
-    if (x->kind < IR_MAP || x->kind > IR_ATTENTION || is_rounded || map_get(&seen, x)) {
+    if (x->kind < IR_MAP || x->kind > IR_ATTENTION || x->kind == IR_SPREAD || is_rounded || map_get(&seen, x)) {
       ir_axes index = ir_positions(&x->shape, 0);
       sym value = ir_at(x, &index);
       g->known = (map){.arena = g->module->arena};

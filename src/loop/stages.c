@@ -28,12 +28,29 @@ static void set_variables(lowering *l, const sym *variables, int64_t count, int 
     if (variables[k]) map_put_index(&l->stages, variables[k], stage);
 }
 
+// Keeps what must be made anew in every run out of the steady stage. Returns the first other stage.
+static int mark_unsteady(lowering *l) {
+  const ir_graph *g = l->program->graph;
+  if (!l->options->steady_inputs || g != g->module->main) return 0;
+  for (int k = 0; k < g->inputs.count; k++)
+    if (!l->options->steady_inputs[k]) map_put_index(&l->stages, g->inputs.items[k], 1);
+  EACH(output, g->outputs) map_put_index(&l->stages, *output, 1);
+  EACH(x, g->nodes) {
+    sym_list variables = {0};
+    EACH(e, (*x)->exprs) sym_collect(*e, SYM_VAR, &variables);
+    bool is_anew = (*x)->kind == IR_READ;
+    EACH(variable, variables) is_anew |= *variable == g->module->seed;
+    if (is_anew) map_put_index(&l->stages, *x, 1);
+  }
+  return 1;
+}
+
 void lower_find_stages(lowering *l) {
-  int last = 0;
+  int last = mark_unsteady(l);
   EACH(node, l->program->graph->nodes) {
     const ir_node *x = *node;
     // A region may use any variable that is set before it.
-    int stage = x->control ? last : first_possible(l, x);
+    int stage = x->control ? last : (int)max64(first_possible(l, x), map_get_index(&l->stages, x));
     if (x->kind == IR_YIELD) {
       stage = map_get_index(&l->stages, x->operands.items[0]) + 1;
       set_variables(l, x->size_variables, x->shape.count, stage);

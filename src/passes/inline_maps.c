@@ -8,6 +8,7 @@ enum { LARGEST_COST = 200 };
 
 typedef struct {
   map uses;
+  map epochs;      // by node: how many products come before it, itself included
   map repeated;    // maps that each of their users computes again
   double elements; // how many times the consumer evaluates the expression
   int cost;
@@ -36,6 +37,27 @@ static bool is_better_on_product(const consumer *c, const ir_node *x) {
   return false;
 }
 
+static bool has_weights(const ir_node *x) {
+  const ir_node *b = x->kind == IR_CONTRACT ? ir_source(x->exprs.items[1]) : NULL;
+  return b && (ir_is_view(b) ? ir_source(b->exprs.items[0]) : b)->kind == IR_CONSTANT;
+}
+
+// Whether x joins a layer's product with another tensor as large, and its consumer comes only after more
+// products. One tensor that waits for those is less to keep, and to read, than two.
+static bool is_better_done_early(const consumer *c, const ir_node *x) {
+  if (map_get_index(&c->epochs, x) == map_get_index(&c->epochs, c->node)) return false;
+  ir_nodes sources = {0};
+  ir_collect_sources(x, &sources);
+  sym_pool *pool = x->graph->module->pool;
+  int large = 0, products = 0;
+  EACH(source, sources) {
+    if ((*source)->kind == IR_CONSTANT || ir_size(pool, &(*source)->shape) != ir_size(pool, &x->shape)) continue;
+    large++;
+    products += has_weights(*source);
+  }
+  return products && large > 1;
+}
+
 static bool is_worth_inlining(sym load, void *argument) {
   consumer *c = argument;
   const ir_node *x = ir_source(load);
@@ -44,7 +66,7 @@ static bool is_worth_inlining(sym load, void *argument) {
   // One operation is cheaper to repeat for every element of a broadcast than to launch.
   bool is_slight = pass_scaled_load(x, NULL) || (sym_is_op(value, OP_ADD) && value->args[0]->kind == SYM_LOAD && sym_is_const(value->args[1]));
   if (!wanted || (!is_slight && c->elements > 2 * estimate(x->graph, &x->shape))) return false;
-  if (is_better_on_product(c, x)) return false;
+  if (is_better_on_product(c, x) || is_better_done_early(c, x)) return false;
   // An element that is padding must not fail the run with an index that nobody asked for.
   if (value->flags & SYM_HAS_CHECK && !stays_inside(load)) return false;
   if (c->cost + sym_cost(value) > LARGEST_COST) {
@@ -93,9 +115,12 @@ static bool is_shift(const ir_node *x) {
 }
 
 void pass_inline_maps(ir_graph *g, const pass_options *options) {
-  consumer c = {pass_count_uses(g), {g->module->arena}, .is_wide = options->is_wide};
-  EACH(x, g->nodes)
+  consumer c = {pass_count_uses(g), {g->module->arena}, {g->module->arena}, .is_wide = options->is_wide};
+  int epoch = 0;
+  EACH(x, g->nodes) {
     if ((*x)->kind == IR_CONTRACT) protect_operands(*x, &c.uses);
+    map_put_index(&c.epochs, *x, epoch += (*x)->kind == IR_CONTRACT);
+  }
   EACH(x, g->nodes)
     if (is_shift(*x) && map_get_index(&c.uses, *x) < MANY_USES) map_put(&c.repeated, *x, *x);
   pass_visit(g, visit, &c);

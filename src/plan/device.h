@@ -17,6 +17,7 @@ typedef struct {
   void *const *addresses; // per buffer
   void **state;           // the device's, for this segment on this queue; starts as NULL
   double *seconds;        // if not NULL, the kernels run one at a time, and each one's time is added here
+  bool in_order; // whether the buffers are placed such that no kernel may run beside another
 } device_call;
 
 typedef struct device device;

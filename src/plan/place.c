@@ -18,7 +18,7 @@ static void sort_by_size(const plan_buffers *buffers, const int64_t *sizes, int 
     }
 }
 
-int64_t plan_place_scratch(const plan_buffers *buffers, const int64_t *sizes, int64_t *offsets,
+int64_t plan_place_scratch(const plan_buffers *buffers, const int64_t *sizes, bool in_order, int64_t *offsets,
                            int *work) {
   int *order = work, *placed = work + buffers->count;
   sort_by_size(buffers, sizes, order);
@@ -26,7 +26,9 @@ int64_t plan_place_scratch(const plan_buffers *buffers, const int64_t *sizes, in
   int64_t total = 0;
   for (int k = 0; k < buffers->count; k++) {
     int count = 0;
-    EACH(other, buffers->items[order[k]].conflicts) {
+    const plan_buffer *b = &buffers->items[order[k]];
+    const int *other = b->conflicts.items;
+    for (int left = in_order ? b->conflicts_in_order : b->conflicts.count; left--; other++) {
       if (offsets[*other] < 0) continue;
       int at = count++;
       for (; at > 0 && offsets[placed[at - 1]] > offsets[*other]; at--) placed[at] = placed[at - 1];

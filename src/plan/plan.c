@@ -44,10 +44,14 @@ static map find_lifetimes(plan *p, const plan_program *program) {
   return lifetimes;
 }
 
-static bool ends_before(const plan_segment *s, const lifetime *a, const lifetime *b) {
+static bool ends_before(const plan_segment *s, const lifetime *a, const lifetime *b, bool in_order) {
   for (int lane = 0; lane < MOST_LANES; lane++)
-    if (a->last[lane] > s->steps[b->first].done[lane]) return false;
+    if (a->last[lane] > (in_order ? b->first - 1 : s->steps[b->first].done[lane])) return false;
   return true;
+}
+
+static bool overlap(const plan_segment *s, const lifetime *a, const lifetime *b, bool in_order) {
+  return a != b && !ends_before(s, a, b, in_order) && !ends_before(s, b, a, in_order);
 }
 
 static void find_conflicts(plan_segment *s, const map *lifetimes) {
@@ -55,10 +59,16 @@ static void find_conflicts(plan_segment *s, const map *lifetimes) {
   lifetime *lives = NEW(lifetimes->arena, lifetime, scratch->count);
   for (int i = 0; i < scratch->count; i++)
     lives[i] = *(lifetime *)map_get(lifetimes, scratch->items[i].buffer);
-  for (int i = 0; i < scratch->count; i++)
+  for (int k = 0; k < s->stage->kernels.count; k++) s->branches |= s->steps[k].lane != 0;
+  for (int i = 0; i < scratch->count; i++) {
+    plan_buffer *b = &scratch->items[i];
     for (int j = 0; j < scratch->count; j++)
-      if (i != j && !ends_before(s, &lives[i], &lives[j]) && !ends_before(s, &lives[j], &lives[i]))
-        PUSH(lifetimes->arena, scratch->items[i].conflicts, j);
+      if (overlap(s, &lives[i], &lives[j], true)) PUSH(lifetimes->arena, b->conflicts, j);
+    b->conflicts_in_order = b->conflicts.count;
+    for (int j = 0; s->branches && j < scratch->count; j++)
+      if (overlap(s, &lives[i], &lives[j], false) && !overlap(s, &lives[i], &lives[j], true))
+        PUSH(lifetimes->arena, b->conflicts, j);
+  }
 }
 
 static plan_control plan_control_step(plan *p, plan_segment *s, const loop_control *control) {

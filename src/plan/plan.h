@@ -16,7 +16,10 @@ typedef struct {
   const loop_buffer *buffer;
   int bytes_slot;
   int shape_slots[MAX_RANK]; // of all but temporaries
-  LIST(int) conflicts;       // of scratch: the others that are alive at the same time
+  // Of scratch: the others that may be alive at the same time, and how many of them, from the
+  // first, are so even if the kernels run in order.
+  LIST(int) conflicts;
+  int conflicts_in_order;
 } plan_buffer;
 
 typedef LIST(plan_buffer) plan_buffers;
@@ -49,6 +52,7 @@ typedef struct {
   LIST(plan_control) controls;
   int condition_slot; // of the last segment of a Loop's region
   plan_step *steps;   // per kernel
+  bool branches;      // whether any kernel may run beside another
   size_table costs;   // apart, since few calls ask for them
   int (*cost_slots)[2]; // per kernel, in `costs`: its operations and its bytes
   const void *code;   // the device's
@@ -79,7 +83,7 @@ enum { PLAN_ALIGNMENT = 256 };
 // Gives each buffer an offset such that no two that conflict overlap, and returns the total size.
 // `sizes` has the bytes of each, and `work` has room for 2 * buffers->count ints.
 // Safe to call from many threads.
-int64_t plan_place_scratch(const plan_buffers *buffers, const int64_t *sizes, int64_t *offsets,
+int64_t plan_place_scratch(const plan_buffers *buffers, const int64_t *sizes, bool in_order, int64_t *offsets,
                            int *work);
 
 #endif

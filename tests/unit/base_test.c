@@ -68,7 +68,7 @@ static void buffers_that_are_alive_together_never_overlap(void **state) {
     for (int i = 0; i < COUNT; i++)
       for (int j = 0; j < COUNT; j++)
         if (i != j && i <= last[j] && j <= last[i]) PUSH(&a, buffers.items[i].conflicts, j);
-    int64_t total = plan_place_scratch(&buffers, sizes, offsets, (int[2 * COUNT]){0});
+    int64_t total = plan_place_scratch(&buffers, sizes, false, offsets, (int[2 * COUNT]){0});
     assert_true(total < sum * 2 / 3);
     for (int i = 0; i < COUNT; i++) {
       assert_true(offsets[i] % PLAN_ALIGNMENT == 0 && offsets[i] + sizes[i] <= total);
