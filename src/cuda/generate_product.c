@@ -50,7 +50,7 @@ static void limit_position(generator *g, sym position) {
   generate_limit(g, far, 30);
 }
 
-static void emit_bounds(generator *g) {
+static void emit_bounds(generator *g, const product_tiling *t) {
   const loop_kernel *k = g->k;
   sym *starts = NEW(g->e.arena, sym, k->bounds.count), *shifts = NEW(g->e.arena, sym, k->bounds.count);
   const char **limits = NEW(g->e.arena, const char *, k->bounds.count);
@@ -65,23 +65,28 @@ static void emit_bounds(generator *g) {
   emit_constant(&g->e, "BOUNDS", k->bounds.count);
   emit_choice(g, "INLINE uint32_t bound_limit(int d)", limits, k->bounds.count);
   emit_list(&g->e, "bound_starts", starts, k->bounds.count);
-  emit_list(&g->e, "bound_shifts", shifts, k->bounds.count);
+  if (!t->window_axes) emit_list(&g->e, "bound_shifts", shifts, k->bounds.count);
 }
 
+// Along one axis the dilation is a number like any other, so that layers which differ only in it
+// can share a kernel.
 static void emit_window(generator *g, const sliding_window *w, const product_tiling *t, const sym *sizes) {
   arena *a = g->e.arena;
-  const char *strides[MOST_WINDOW_AXES], *extents[MOST_WINDOW_AXES], *spans[MOST_WINDOW_AXES], *lowest[MOST_WINDOW_AXES], *reach[MOST_WINDOW_AXES];
+  sym_pool *numbers = sizes[0]->pool;
+  const char *strides[MOST_WINDOW_AXES], *extents[MOST_WINDOW_AXES], *spans[MOST_WINDOW_AXES], *lowest[MOST_WINDOW_AXES], *reach[MOST_WINDOW_AXES], *room[MOST_WINDOW_AXES];
   for (int d = 0; d < t->window_axes; d++) {
     extents[d] = emit_uniform(&g->e, sizes[SIZE_BOX + d]);
     strides[d] = emit_uniform(&g->e, loop_stride(g->k->a.address, g->last - t->window_axes + d));
-    spans[d] = arena_printf(a, "%d", w->span[d]);
+    room[d] = arena_printf(a, "%d", t->span[d]);
+    spans[d] = w->dilation ? emit_uniform(&g->e, sym_int(numbers, w->span[d])) : room[d];
     lowest[d] = arena_printf(a, "%d", w->lowest[d]);
     reach[d] = arena_printf(a, "%d", -w->lowest[d]);
   }
   for (int axis = 0, after = w->taps; t->window_axes && axis < g->k->reduced.count - 1; axis++) {
     int size = (int)g->k->reduced.at[axis]->value.i, d = w->axis_of[axis];
+    const char *shift = w->dilation ? emit_uniform(&g->e, sym_int(numbers, w->dilation)) : arena_printf(a, "%d", w->shift_of[axis]);
     after /= size;
-    reach[d] = arena_printf(a, axis ? "%s + %d * (tap / %d %% %d)" : "%s + %d * (tap / %d)", reach[d], w->shift_of[axis], after, size);
+    reach[d] = arena_printf(a, axis ? "%s + (int)%s * (tap / %d %% %d)" : "%s + (int)%s * (tap / %d)", reach[d], shift, after, size);
   }
   emit_constant(&g->e, "PATCH", t->window_axes);
   emit_constant(&g->e, "PITCH", t->pitch);
@@ -89,9 +94,10 @@ static void emit_window(generator *g, const sliding_window *w, const product_til
   if (!t->window_axes) return;
   emit_constant(&g->e, "TAPS", t->taps);
   emit_constant(&g->e, "TRUE_TAPS", w->taps);
-  emit_constant(&g->e, "CHANNEL_BYTES", sizes[SIZE_BYTES]->value.i);
+  emit_size(&g->e, "channel_bytes", sizes[SIZE_BYTES]);
   emit_choice(g, "INLINE int64_t a_stride(int d)", strides, t->window_axes);
-  emit_choice(g, "constexpr int span(int d)", spans, t->window_axes);
+  emit_choice(g, "constexpr int widest_span(int d)", room, t->window_axes);
+  emit_choice(g, "INLINE int span(int d)", spans, t->window_axes);
   emit_choice(g, "constexpr int lowest(int d)", lowest, t->window_axes);
   emit_choice(g, "INLINE uint32_t reach(uint32_t tap, int d)", reach, t->window_axes);
 }
@@ -174,7 +180,7 @@ void generate_contract(generator *g) {
     emit_weights(g, t, sizes, lanes);
   else
     emit_function(&g->e, "b_shift", generate_operand(g, "b", k->b, g->last + 1));
-  emit_bounds(g);
+  emit_bounds(g, t);
   emit_window(g, &w, t, sizes);
   emit_tiles(g, t);
 
@@ -188,6 +194,5 @@ void generate_contract(generator *g) {
   if (t->math != MATH_WARPGROUP) return;
   emit_constant(&g->e, "SIGNALS", t->ring_bytes + fixed_bytes);
   // With 0, the loaders keep as many as the workers have.
-  bool gathers_much = !k->weights || (!t->window_axes && k->bounds.count);
-  emit_constant(&g->e, "LOADER_REGISTERS", t->sums < 64 ? 0 : gathers_much ? 72 : 56);
+  emit_constant(&g->e, "LOADER_REGISTERS", t->sums < 64 ? 0 : !k->weights ? 64 : !t->window_axes && k->bounds.count ? 72 : 56);
 }

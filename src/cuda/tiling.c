@@ -1,7 +1,7 @@
 // Picks the tiles that a contraction is compiled with, and fits their rings into shared memory.
 #include "cuda/tiling.h"
 
-enum { UNIT = 128, STRIP = 32, MOST_STAGES = 8, MOST_SPLIT_SUMS = 32, THREADS = 256 };
+enum { UNIT = 128, STRIP = 32, MOST_STAGES = 8, MOST_SPLIT_SUMS = 32, THREADS = 256, DILATION_STEP = 5 };
 
 // Rows, columns, and teams down and across, from the largest. Columns of 0 stand for all, up to 32.
 static const tile_shape WARPGROUP_NARROW[] = {{512, 0, 1, 1}, {256, 0, 1, 1}, {128, 0, 1, 1}, {64, 0, 1, 1}, {0}};
@@ -74,7 +74,8 @@ static bool fit_patch(const product_tiling *t, tile_shape *s, const loop_kernel 
 static bool is_wanted(const product_tiling *t, const tile_shape *s, sym columns) {
   bool wide = columns->hi > 64, by_96 = sym_is_const(columns) && columns->value.i % 96 == 0;
   if (s->columns == 96) return by_96 && (!t->window_axes || columns->value.i % 128);
-  if (s->columns == 128) return wide && t->math != MATH_SPLIT;
+  bool pads_much = t->math == MATH_WARPGROUP && by_96 && round_up(columns->hi, 128) * 3 >= columns->hi * 4;
+  if (s->columns == 128) return wide && !pads_much && t->math != MATH_SPLIT;
   if (s->rows >= 256 && (t->count || (t->math == MATH_WARPGROUP && !t->window_axes))) return false;
   if (s->rows >= 256) return s->rows * s->columns <= 8192 || (s->columns == 64 && !wide);
   if (t->math == MATH_WARPGROUP && columns->hi <= 32) return t->count < 2;
@@ -119,6 +120,9 @@ static bool try_window(product_tiling *t, const loop_kernel *k, const sliding_wi
   product_tiling best = {0};
   t->window_axes = w->axes;
   memcpy(t->span, w->span, sizeof t->span);
+  // A patch has room for dilations a little larger, as long as that adds few rows.
+  int64_t roomy = round_up(w->dilation, DILATION_STEP) * (w->taps - 1);
+  if (w->dilation && roomy <= 64) t->span[0] = (int)roomy;
   for (t->pitch = UNIT; t->pitch >= (length == 16 && w->ascends ? 16 : STRIP); t->pitch /= 2) {
     if (t->pitch > 16 && round_up(length, t->pitch) * 7 > round_up(length, STRIP) * 8) continue;
     t->taps = (int)round_up(w->taps, t->pitch == 16 ? 2 : 1);

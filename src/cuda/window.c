@@ -37,5 +37,6 @@ sliding_window find_window(const loop_kernel *k) {
     w.span[d] += abs(reach);
     if (w.span[d] > LONGEST_SPAN) return none;
   }
+  if (tap_axes == 1 && w.axes == 1 && w.ascends) w.dilation = w.shift_of[0];
   return w;
 }

@@ -102,7 +102,7 @@ template <class K, class Tile, int LOADERS, bool IS_A> struct gathered {
 // at a time. Every tap multiplies the same copy, from another start.
 template <class K, class Tile, int LOADERS> struct patch {
   typedef typename K::Operand::stored stored;
-  static constexpr int size(int d) { return d < 0 ? 1 : box_size<K>(Tile::ROWS, d) + K::span(d); }
+  static constexpr int size(int d) { return d < 0 ? 1 : box_size<K>(Tile::ROWS, d) + K::widest_span(d); }
   enum {
     PITCH = K::PITCH,
     CHUNKS = PITCH / CHUNK,
@@ -116,7 +116,7 @@ template <class K, class Tile, int LOADERS> struct patch {
   const task<K> &mine;
 
   static INLINE uint32_t thread() { return threadIdx.x - (THREADS - LOADERS); }
-  static INLINE uint32_t loads() { return (K::CHANNEL_BYTES + PITCH - 1) / PITCH; }
+  static INLINE uint32_t loads() { return ((uint32_t)K::channel_bytes() + PITCH - 1) / PITCH; }
 
   INLINE patch(const task<K> &t) : mine(t) {}
 
@@ -130,7 +130,7 @@ template <class K, class Tile, int LOADERS> struct patch {
       box[d] = mine.origin(Tile::ROWS, d) + K::lowest(d);
       room[d] = (uint32_t)least<int64_t>(K::extent(d) + K::span(d) - mine.origin(Tile::ROWS, d), size(d));
     }
-    if (byte >= K::CHANNEL_BYTES) room[0] = 0;
+    if (byte >= (uint32_t)K::channel_bytes()) room[0] = 0;
     const char *first = (const char *)((const stored *)K::a_data() + K::a_start(i)) + byte;
     K::bound_starts(i, corner.at);
     UNROLLED(int d = 0; d < K::PATCH; d++) {
@@ -139,8 +139,9 @@ template <class K, class Tile, int LOADERS> struct patch {
       K::bound_starts(i, steps[d].at);
       box[d]--;
     }
+    uint32_t pixels = PIXELS - (K::widest_span(0) - K::span(0));
 #pragma unroll 4
-    for (uint32_t pixel = thread() / CHUNKS; pixel < PIXELS; pixel += LOADERS / CHUNKS) {
+    for (uint32_t pixel = thread() / CHUNKS; pixel < pixels; pixel += LOADERS / CHUNKS) {
       const char *from = first;
       bounds<K> at = corner;
       bool inside = true;
