@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+from targets import LEAST_FP16_SNR
 
 Size = tuple[int, ...]
 
@@ -15,7 +16,6 @@ class Graph:
     """What `work` counts."""
     sizes: tuple[Size, ...]
     """Small, usual and large for a target. Other graphs have two, which are both usual."""
-    least_snr: float
     span: tuple[Size, Size] | None = None
     """The least and the most of each axis. Only targets have one."""
     random_shapes: int = 200
@@ -33,6 +33,10 @@ class Graph:
     @property
     def is_target(self) -> bool:
         return self.span is not None
+
+    @property
+    def least_snr(self) -> float:
+        return LEAST_FP16_SNR.get(self.name, 40)
 
     @property
     def usual(self) -> tuple[Size, ...]:
@@ -70,32 +74,29 @@ def _cubes(*edges: int) -> tuple[Size, ...]:
 GRAPHS = {
     graph.name: graph
     for graph in (
-        Graph("bert", "batch x tokens", ((1, 128), (8, 384)), 40),
-        Graph("vit", "batch", ((1,), (16,)), 40),
-        Graph("resnet", "batch", ((1,), (32,)), 40),
+        Graph("bert", "batch x tokens", ((1, 128), (8, 384))),
+        Graph("vit", "batch", ((1,), (16,))),
+        Graph("resnet", "batch", ((1,), (32,))),
         Graph(
             "styletts2",
             "batch x frames",
             ((1, 28), (1, 100), (1, 1106)),
-            27.6,
             ((1, 28), (2, 1106)),
             quiet_variant="quiet",
         ),
-        Graph("cosyvoice2", "frames", ((100,), (500,), (3000,)), 50, ((4,), (3000,))),
+        Graph("cosyvoice2", "frames", ((100,), (500,), (3000,)), ((4,), (3000,))),
         Graph(
             "vits",
             "batch x tokens",
             ((1, 20, 5), (1, 150, 10), (8, 400, 50)),
-            55,
             ((1, 1, 1), (8, 400, 50)),
             counted_axes=2,
         ),
-        Graph("parseq", "batch", ((1,), (4,), (10,)), 57, ((1,), (10,))),
+        Graph("parseq", "batch", ((1,), (4,), (10,)), ((1,), (10,))),
         Graph(
             "controlnet",
             "voxels of x",
             _cubes(32, 64, 128),
-            48,
             ((32, 32, 32), (128, 128, 128)),
             random_shapes=20,
             variant="free",
@@ -105,7 +106,6 @@ GRAPHS = {
             "maisi_decoder",
             "voxels of the latent",
             _cubes(16, 64, 80),
-            45,
             ((5, 5, 5), (80, 80, 80)),
             random_shapes=20,
             giant=_cubes(64, 80),

@@ -5,12 +5,12 @@ import functools
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 from graphs import Size
 from jobs import Job
 from models import RANDOM_MODELS
+from pieces import in_pieces
 from targets import TARGETS, quiet
 from workers import Result
 
@@ -19,29 +19,6 @@ Call = Callable[[], tuple[Any, ...]]
 # Rounding to fp16 in another order leaves far more, and an index that wraps far less.
 LEAST_SNR_OF_WHOLE = 35
 PROFILED_CALLS = 2
-
-
-def _in_pieces() -> Any:
-    """Some of PyTorch's kernels stop at 2^31 elements, so they get 64 channels at a time."""
-    conv3d, interpolate = torch.nn.functional.conv3d, torch.nn.functional.interpolate
-
-    def convolve(x: Any, weight: Any, bias: Any, *options: Any) -> Any:
-        if x.numel() < 2**31:
-            return conv3d(x, weight, bias, *options)
-        if len(weight) > 64:
-            filters = zip(weight.split(64), bias.split(64), strict=True)
-            return torch.cat([convolve(x, w, b, *options) for w, b in filters], 1)
-        total = conv3d(x[:, :64], weight[:, :64], bias, *options)
-        for k in range(64, x.shape[1], 64):
-            total += conv3d(x[:, k : k + 64], weight[:, k : k + 64], None, *options)
-        return total
-
-    def double(x: Any, **options: Any) -> Any:
-        if 8 * x.numel() < 2**31:
-            return interpolate(x, **options)
-        return torch.cat([interpolate(part, **options).half() for part in x.split(64, 1)], 1)
-
-    return mock.patch.multiple(torch.nn.functional, conv3d=convolve, interpolate=double)
 
 
 def _narrow_weights(module: Any, dtype: Any) -> None:
@@ -118,7 +95,7 @@ class TorchJob(Job):
         with (
             torch.inference_mode(),
             torch.autocast(self.device, torch.float16, autocast, cache_enabled=False),
-            _in_pieces() if pieces else contextlib.nullcontext(),
+            in_pieces() if pieces else contextlib.nullcontext(),
         ):
             yield lambda: _as_tuple(module(*inputs))
 

@@ -21,6 +21,16 @@ Inputs = dict[str, NDArray[Any]]
 Size = tuple[int, ...]
 Axes = Mapping[str, Mapping[int, str]]
 
+# 3 dB under a simulation of fp16 with fp32 islands. The decoder has no such figure.
+LEAST_FP16_SNR = {
+    "styletts2": 27.6,
+    "cosyvoice2": 50,
+    "vits": 55,
+    "parseq": 57,
+    "controlnet": 48,
+    "maisi_decoder": 45,
+}
+
 
 @dataclass(frozen=True)
 class Variant:

@@ -73,3 +73,22 @@ def test_padding_does_not_hide_or_spread_a_nan():
     x = normal(1, 8, 20, 20)
     x[0, 3, 7, 8] = np.nan
     check(data, [{"x": x}], "cuda", "fp16", TOLERANCES["fp16"])
+
+
+@pytest.mark.parametrize(("path", "precision"), [("", "fp16"), ("", "fp32"), ("mma", "fp16")])
+def test_layers_that_share_a_kernel_keep_their_own_dilation_and_residual(
+    monkeypatch, path, precision
+):
+    monkeypatch.setenv("PLIANT_CUDA", path)
+    body = " ".join(
+        f"c{k} = Conv<pads=[{3 * d}, {3 * d}], dilations=[{d}]>(h{k}, w) h{k + 1} = Add(c{k}, h{k})"
+        for k, d in enumerate([1, 5, 3, 2])
+    )
+    data = model(
+        "float[B, 64, T] x",
+        f"h0 = Conv(x, v) {body} y = Conv(h4, v)",
+        v=normal(64, 64, 1, scale=0.1),
+        w=normal(64, 64, 7, scale=0.04),
+    )
+    calls = [{"x": normal(batch, 64, length)} for batch, length in LENGTHS]
+    check(data, calls, "cuda", precision, TOLERANCES[precision])

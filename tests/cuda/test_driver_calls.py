@@ -84,3 +84,37 @@ def test_auto_falls_back_and_says_why_but_cuda_does_not(fake_cuda):
 def test_a_gpu_that_is_not_there_is_named():
     with pytest.raises(pliant.Error, match="there is no cuda:3: this machine has 1 GPU"):
         pliant.load(DATA, "cuda:3")
+
+
+def test_convolutions_that_differ_only_in_dilation_share_one_kernel(fake_cuda, monkeypatch):
+    monkeypatch.setenv("PLIANT_CACHE_DIR", "")
+    counts = []
+    for dilations in [(1, 1, 1, 1), (1, 3, 5, 1)]:
+        body = " ".join(
+            f"h{k + 1} = Conv<pads=[{d}, {d}], dilations=[{d}]>(h{k}, w)"
+            for k, d in enumerate(dilations)
+        )
+        data = model("float[1, 32, T] h0", body, "h4", w=normal(32, 32, 3, scale=0.1))
+        before = fake_cuda.compiles
+        check(data, [{"h0": normal(1, 32, 300)}], "cuda", "fp16", 4e-3)
+        counts.append(fake_cuda.compiles - before)
+    assert counts[0] == counts[1]
+
+
+BRANCHES = model(
+    "float[N, 1024] x",
+    " ".join(f"a{k} = Mul(x, s{k}) b{k} = Softmax(a{k}) c{k} = ReduceMax(b{k})" for k in range(3))
+    + " y = Sum(c0, c1, c2)",
+    **{f"s{k}": k + 1.0 for k in range(3)},
+)
+
+
+def test_branches_run_side_by_side_unless_that_takes_much_memory(fake_cuda):
+    before = fake_cuda.kernels_reordered
+    engine = check(BRANCHES, [{"x": normal(3, 1024)}], "cuda")
+    assert fake_cuda.kernels_reordered > before
+    before = fake_cuda.kernels_reordered
+    fake_cuda.largest_allocation = 17 << 20
+    inputs = {"x": normal(4096, 1024)}
+    assert_close(engine.run(inputs), oracle(BRANCHES)(inputs))
+    assert fake_cuda.kernels_reordered == before

@@ -2,7 +2,6 @@
 
 import functools
 import os
-from unittest import mock
 
 import numpy as np
 import onnxruntime
@@ -10,22 +9,14 @@ import pytest
 import torch
 from export import export
 from models import snr
+from pieces import in_pieces
 from support import HAS_GPU
-from targets import TARGETS, run_quietly
+from targets import LEAST_FP16_SNR, TARGETS, run_quietly
 
 import pliant
 
 torch.backends.cudnn.allow_tf32 = False
 SETTINGS = [("cpu", "fp32")] + [("cuda", p) for p in ("fp32", "fp16") if HAS_GPU]
-# 3 dB under a simulation of fp16 with fp32 islands. The decoder has no such figure.
-LEAST_FP16_SNR = {
-    "styletts2": 27.6,
-    "cosyvoice2": 50,
-    "vits": 55,
-    "parseq": 57,
-    "controlnet": 48,
-    "maisi_decoder": 45,
-}
 # What takes the place of a size at which PyTorch needs more than 24 GiB.
 ON_THE_CPU = {
     ("controlnet", (128, 128, 128)): (96, 64, 64),
@@ -44,26 +35,6 @@ FILES = [
 def sizes_of(name, device):
     sizes = TARGETS[name].sizes
     return [ON_THE_CPU.get((name, size), size) for size in sizes] if device == "cpu" else sizes
-
-
-def in_pieces():
-    """Some of PyTorch's kernels stop at 2^31 elements, so they get 64 channels at a time."""
-    conv3d, interpolate = torch.nn.functional.conv3d, torch.nn.functional.interpolate
-
-    def convolve(x, weight, bias, *options):
-        if x.numel() < 2**31:
-            return conv3d(x, weight, bias, *options)
-        starts = range(0, x.shape[1], 64)
-        pieces = [
-            sum(conv3d(x[:, k : k + 64], w[:, k : k + 64], None, *options) for k in starts)
-            for w in weight.split(64)
-        ]
-        return torch.cat(pieces, 1).add_(bias.view(-1, 1, 1, 1))
-
-    def resize(x, *arguments, **options):
-        return torch.cat([interpolate(part, *arguments, **options) for part in x.split(64, 1)], 1)
-
-    return mock.patch.multiple(torch.nn.functional, conv3d=convolve, interpolate=resize)
 
 
 @functools.lru_cache(1)
