@@ -385,8 +385,8 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *args) {
   int seeded;
   unsigned long long seed, steady_key;
   call c = {0};
-  if (!PyArg_ParseTuple(args, "OO!pKKOO", &capsule, &PyDict_Type, &inputs, &seeded, &seed, &steady_key,
-                        &c.allocate, &c.expose))
+  if (!PyArg_ParseTuple(args, "OO!pKKOO", &capsule, &PyDict_Type, &inputs, &seeded, &seed,
+                        &steady_key, &c.allocate, &c.expose))
     return NULL;
   c.context = PyCapsule_GetPointer(capsule, "context");
   pliant_engine *engine;

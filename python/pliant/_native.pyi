@@ -9,7 +9,13 @@ class ShapeError(Error): ...
 _Tensors = list[tuple[str, str, tuple[int | None, ...] | None]]
 
 def load(
-    path: bytes, data: bytes, device: str, precision: str | None, threads: int, steady: tuple[str, ...], /
+    path: bytes,
+    data: bytes,
+    device: str,
+    precision: str | None,
+    threads: int,
+    steady: tuple[str, ...],
+    /,
 ) -> object: ...
 def save(engine: object, path: bytes, /) -> None: ...
 def info(engine: object, /) -> tuple[str, str | None, str, _Tensors, _Tensors]: ...

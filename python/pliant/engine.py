@@ -43,12 +43,22 @@ class Engine:
 
     @overload
     def run(
-        self, inputs: Mapping[str, Any], seed: int | None = None, *, allocate: None = None, steady_key: int | None = None
+        self,
+        inputs: Mapping[str, Any],
+        seed: int | None = None,
+        *,
+        allocate: None = None,
+        steady_key: int | None = None,
     ) -> dict[str, NDArray[Any]]: ...
 
     @overload
     def run(
-        self, inputs: Mapping[str, Any], seed: int | None = None, *, allocate: Allocate, steady_key: int | None = None
+        self,
+        inputs: Mapping[str, Any],
+        seed: int | None = None,
+        *,
+        allocate: Allocate,
+        steady_key: int | None = None,
     ) -> dict[str, Any]: ...
 
     def run(

@@ -88,7 +88,8 @@ static void mark_steady_inputs(void *argument) {
   const steady_job *job = argument;
   source *s = &job->engine->source;
   bool *marks = NEW(&s->arena, bool, s->model->graph.inputs.count);
-  for (const char *const *name = job->names; *name; name++) marks[api_find_input(&s->arena, s->model, *name, 0)] = true;
+  for (const char *const *name = job->names; *name; name++)
+    marks[api_find_input(&s->arena, s->model, *name, 0)] = true;
   job->engine->executable.steady_inputs = marks;
 }
 

@@ -69,13 +69,14 @@ void pliant_context_free(pliant_context *c) {
   free(c);
 }
 
-static void add_to_profile(void *user, const loop_kernel *k, double seconds, double flops, double moved) {
+static void add_to_profile(void *user, const loop_kernel *k, double seconds, double flops,
+                           double moved) {
   pliant_context *c = user;
   const device_ceilings *most = &c->engine->device->ceilings;
   PUSH(&c->profile_arena, c->profile,
        (pliant_kernel_profile){loop_kernel_name(k), k->node->origin, seconds, flops, moved,
-                               k->node->narrow ? most->narrow_flops : most->exact_flops, most->bytes,
-                               k->origins.items, k->origins.count});
+                               k->node->narrow ? most->narrow_flops : most->exact_flops,
+                               most->bytes, k->origins.items, k->origins.count});
 }
 
 static void collect_profile(void *argument) {
@@ -92,7 +93,8 @@ pliant_status *pliant_run(pliant_context *c, const pliant_tensor *inputs, int co
   if (o.outputs_on_gpu && engine->info.gpu < 0)
     return status_new(STATUS_ARGUMENT, "outputs can't stay on a GPU: the engine runs on the CPU");
   if (o.steady_key && !engine->executable.steady_inputs)
-    return status_new(STATUS_ARGUMENT, "there is a steady key, but the engine was loaded with no steady inputs");
+    return status_new(STATUS_ARGUMENT,
+                      "there is a steady key, but the engine was loaded with no steady inputs");
   c->profile.count = 0;
   TRY(api_order_inputs(engine, inputs, count, true, c->tensors));
   if (!o.seeded && getrandom(&o.seed, sizeof o.seed, 0) < 0)
@@ -100,7 +102,7 @@ pliant_status *pliant_run(pliant_context *c, const pliant_tensor *inputs, int co
   exec_call call = {c->tensors, c->tensors + engine->info.input_count,
                     o.seed,     o.outputs_on_gpu,
                     o.profile,  o.allocate,
-                    o.user, o.steady_key};
+                    o.user,     o.steady_key};
   TRY(context_run(c->context, &call));
   describe_outputs(engine, call.outputs, c->outputs);
   *outputs = c->outputs;

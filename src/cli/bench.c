@@ -25,12 +25,14 @@ static double time_run(pliant_context *context, const pliant_tensor *inputs, int
 // A rate in billions, and its share of the most that the device can do.
 static const char *format_rate(int width, double rate, double ceiling) {
   return format_string("%*s %4s", width, rate > 0 ? format_string("%.0f", rate * 1e-9) : "",
-                       rate > 0 && ceiling > 0 ? format_string("%.0f%%", 100 * rate / ceiling) : "");
+                       rate > 0 && ceiling > 0 ? format_string("%.0f%%", 100 * rate / ceiling)
+                                               : "");
 }
 
 static void print_kernel(const pliant_kernel_profile *k, double total) {
   printf("%10.1f %5.1f%% %s %s  %-9s  ", k->seconds * 1e6, 100 * k->seconds / total,
-         format_rate(9, k->flops / k->seconds, k->most_flops), format_rate(7, k->bytes / k->seconds, k->most_bytes), k->kind);
+         format_rate(9, k->flops / k->seconds, k->most_flops),
+         format_rate(7, k->bytes / k->seconds, k->most_bytes), k->kind);
   print_text(stdout, k->node);
   for (int at = 0; at < k->source_count; at++)
     if (k->sources[at] != k->node) print_text(stdout, format_string(", %s", k->sources[at]));
@@ -59,7 +61,8 @@ static void print_profile(pliant_context *context, const pliant_tensor *inputs, 
   qsort(best, (size_t)count, sizeof *best, slowest_first);
   if (count && best->most_bytes > 0)
     printf("ceilings:   %.0f GFLOP/s, %.0f GB/s\n", most_flops * 1e-9, best->most_bytes * 1e-9);
-  printf("%10s %6s %9s %4s %7s %4s  %-9s  nodes\n", "us", "share", "GFLOP/s", "", "GB/s", "", "kernel");
+  printf("%10s %6s %9s %4s %7s %4s  %-9s  nodes\n", "us", "share", "GFLOP/s", "", "GB/s", "",
+         "kernel");
   for (int k = 0; k < count && best[k].seconds > 0; k++) print_kernel(&best[k], total);
 }
 

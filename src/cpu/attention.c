@@ -78,7 +78,8 @@ static void attend(void *argument, int64_t task, int thread) {
     for (float *row = scores; row < scores + rows * job->key_pitch; row += job->key_pitch) {
       launch->kernel->set->normalize(NORM_SOFTMAX, 0, row, job->keys);
       // One weight is NaN only if all are.
-      if (launch->kernel->source->node->clears_nan && row[0] != row[0]) memset(row, 0, (size_t)job->keys * sizeof *row);
+      if (launch->kernel->source->node->clears_nan && row[0] != row[0])
+        memset(row, 0, (size_t)job->keys * sizeof *row);
     }
     multiply(job->by_values, scores, job->key_pitch, rows, job->keys, values, sums,
              job->column_pitch);

@@ -3,8 +3,8 @@
 
 #include "cuda/gpu.h"
 
-// Light kernels need no more threads on a multiprocessor than this to hide latency, and room must be
-// left for the next kernel to start early.
+// Light kernels need no more threads on a multiprocessor than this to hide latency, and room must
+// be left for the next kernel to start early.
 enum { MOST_THREADS_EACH = 1024 };
 
 typedef struct {
@@ -36,7 +36,8 @@ static void generate_segment(gpu_code *code, plan_segment *s) {
     launch->generated = generate_kernel(&code->gpu->target, &s->sizes, s->stage->kernels.items[at]);
     launch->function = function_for(code, &launch->generated);
     sym fits = launch->generated.fits;
-    launch->fits_slot = size_table_slot(&s->sizes, fits ? fits : sym_int(code->plan->module->pool, 1));
+    launch->fits_slot =
+        size_table_slot(&s->sizes, fits ? fits : sym_int(code->plan->module->pool, 1));
   }
   s->code = segment;
 }
@@ -46,7 +47,8 @@ static int place_of(map *places, const void *key, size_t size) {
   const int *known = map_get_bytes(places, key, size);
   if (known) return *known;
   int next = (int)places->count;
-  map_put_bytes(places, arena_copy(places->arena, key, size, 1), size, arena_copy(places->arena, &next, 1, sizeof next));
+  map_put_bytes(places, arena_copy(places->arena, key, size, 1), size,
+                arena_copy(places->arena, &next, 1, sizeof next));
   return next;
 }
 
@@ -57,7 +59,8 @@ static void lay_out_table(arena *a, const plan_segment *s) {
     gpu_launch *launch = &segment->launches[at];
     const product_tiling *tiling = launch->generated.tiling;
     if (launch->generated.entries.count > MOST_ENTRIES)
-      fail(STATUS_UNSUPPORTED, "%s uses too many tensors for one kernel", s->stage->kernels.items[at]->node->origin);
+      fail(STATUS_UNSUPPORTED, "%s uses too many tensors for one kernel",
+           s->stage->kernels.items[at]->node->origin);
     EACH(entry, launch->generated.entries) {
       if (entry->kind == ENTRY_WORKSPACE) entry->number = s->steps[at].lane;
       if (entry->kind == ENTRY_TILING) {
@@ -80,21 +83,26 @@ static void compile_one(void *argument, int64_t task, int thread) {
 
 // Products take the longest to compile, so they start first.
 static int slowest_first(const void *a, const void *b) {
-  return (*(gpu_function *const *)b)->users.items[0]->shared_bytes - (*(gpu_function *const *)a)->users.items[0]->shared_bytes;
+  return (*(gpu_function *const *)b)->users.items[0]->shared_bytes -
+         (*(gpu_function *const *)a)->users.items[0]->shared_bytes;
 }
 
 static void load_function(const gpu *g, gpu_function *f) {
   status *failure = f->failure;
   f->failure = NULL;
   fail_on(failure);
-  int resident = 0, threads = f->users.items[0]->threads, shared_bytes = f->users.items[0]->shared_bytes;
+  int resident = 0, threads = f->users.items[0]->threads,
+      shared_bytes = f->users.items[0]->shared_bytes;
   fail_on(CU(&g->cu, ModuleLoadData, &f->module, f->binary));
   fail_on(CU(&g->cu, ModuleGetFunction, &f->function, f->module, "kernel"));
   fail_on(CU(&g->cu, FuncSetAttribute, f->function, CU_DYNAMIC_SHARED_BYTES, shared_bytes));
   // Kernels can share a multiprocessor only if they divide its memory alike.
-  if (g->target.level >= 90) fail_on(CU(&g->cu, FuncSetAttribute, f->function, CU_SHARED_PERCENT, 100));
-  fail_on(CU(&g->cu, OccupancyMaxActiveBlocksPerMultiprocessor, &resident, f->function, threads, (size_t)shared_bytes));
-  f->blocks = (int)min64(max64(resident, 1), MOST_THREADS_EACH / threads) * g->target.multiprocessors;
+  if (g->target.level >= 90)
+    fail_on(CU(&g->cu, FuncSetAttribute, f->function, CU_SHARED_PERCENT, 100));
+  fail_on(CU(&g->cu, OccupancyMaxActiveBlocksPerMultiprocessor, &resident, f->function, threads,
+             (size_t)shared_bytes));
+  f->blocks =
+      (int)min64(max64(resident, 1), MOST_THREADS_EACH / threads) * g->target.multiprocessors;
 }
 
 static void build_in_context(void *argument) {
@@ -102,11 +110,13 @@ static void build_in_context(void *argument) {
   plan *p = code->plan;
   fail_on(pool_create(pool_available_cpus(), &code->constants.threads));
   EACH(segment, p->segments) generate_segment(code, *segment);
-  EACH(f, code->functions) (*f)->source = share_source(code->arena, (*f)->users.items, (*f)->users.count);
+  EACH(f, code->functions)
+    (*f)->source = share_source(code->arena, (*f)->users.items, (*f)->users.count);
   gpu_upload_constants(code->gpu, p, &code->constants);
   EACH(segment, p->segments) lay_out_table(code->arena, *segment);
   if (!code->functions.count) return;
-  qsort((void *)code->functions.items, (size_t)code->functions.count, sizeof(gpu_function *), slowest_first);
+  qsort((void *)code->functions.items, (size_t)code->functions.count, sizeof(gpu_function *),
+        slowest_first);
   pool_run(code->constants.threads, code->functions.count, compile_one, code);
   EACH(f, code->functions) load_function(code->gpu, *f);
 }
@@ -114,7 +124,8 @@ static void build_in_context(void *argument) {
 void gpu_build(device *base, plan *p, device_code **result) {
   arena *a = p->module->arena;
   gpu_code *code = *result = NEW(a, gpu_code, 1);
-  *code = (gpu_code){(gpu *)base, p, a, {.earlier = ((gpu *)base)->constants}, .by_pattern.arena = a};
+  *code =
+      (gpu_code){(gpu *)base, p, a, {.earlier = ((gpu *)base)->constants}, .by_pattern.arena = a};
   fail_on(gpu_enter(code->gpu));
   status *failure = arena_try(build_in_context, code);
   if (code->constants.threads) pool_destroy(code->constants.threads);

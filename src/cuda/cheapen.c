@@ -30,7 +30,9 @@ static sym fold_choices(sym_rewriter *rewriter, sym e) {
   return e;
 }
 
-static bool stays(sym e, uint32_t moving) { return !(e->axes & moving) && !(e->flags & SYM_HAS_RESULT); }
+static bool stays(sym e, uint32_t moving) {
+  return !(e->axes & moving) && !(e->flags & SYM_HAS_RESULT);
+}
 
 // Whether e is op(what moves, what stays).
 static bool split(sym e, scalar_op op, uint32_t moving, sym *moves, sym *still) {
@@ -54,7 +56,8 @@ static sym gather_factors(sym_rewriter *rewriter, sym e) {
   e = sym_rewriter_descend(rewriter, e);
   if (sym_is_op(e, OP_DIV) && stays(e->args[1], moving) && !stays(e->args[0], moving)) {
     sym inverse = sym_apply(OP_DIV, sym_like(e, 1), e->args[1]);
-    if (!sym_is_const(inverse) || isnormal((float)inverse->value.f)) e = sym_mul(e->args[0], inverse);
+    if (!sym_is_const(inverse) || isnormal((float)inverse->value.f))
+      e = sym_mul(e->args[0], inverse);
   }
   sym inner, outer, scaled, term = NULL, base, factor;
   if (split(e, OP_ADD, moving, &inner, &outer) && split(inner, OP_ADD, moving, &scaled, &term) &&

@@ -79,7 +79,8 @@ static status *compile_error(const compiler *c, void *program) {
 
 static status *compile(const compiler *c, void *program, const char *source, void **binary) {
   char architecture[32];
-  snprintf(architecture, sizeof architecture, "--gpu-architecture=sm_%d%s", c->architecture, c->architecture == 90 && c->has_warpgroups ? "a" : "");
+  snprintf(architecture, sizeof architecture, "--gpu-architecture=sm_%d%s", c->architecture,
+           c->architecture == 90 && c->has_warpgroups ? "a" : "");
   const char *options[COUNT_OF(OPTIONS) + 1] = {architecture};
   memcpy(options + 1, OPTIONS, sizeof OPTIONS);
   size_t size;

@@ -16,7 +16,7 @@ typedef struct {
   int (*Version)(int *, int *);
   int (*GetNumSupportedArchs)(int *);
   int (*GetSupportedArchs)(int *);
-  int architecture;  // such as 90
+  int architecture; // such as 90
   bool has_warpgroups;
   uint64_t identity; // of all that decides the output, but for the source
 } compiler;

@@ -36,7 +36,8 @@ static const tensor *find_or_add(uploader *u, text key, tensor wanted) {
 // The first time round, this only lists the tensors.
 static void set_addresses(uploader *u, plan *p) {
   EACH(b, p->constants) {
-    tensor t = {.size = (*b)->length->value.i * (int64_t)dtype_size((*b)->type), .data = (*b)->node->data};
+    tensor t = {.size = (*b)->length->value.i * (int64_t)dtype_size((*b)->type),
+                .data = (*b)->node->data};
     text key = {.arena = u->arena};
     text_append(&key, (int64_t[]){(int64_t)(uintptr_t)t.data, t.size}, 2 * sizeof(int64_t));
     p->addresses[(*b)->id] = find_or_add(u, key, t)->address;
@@ -47,9 +48,12 @@ static void set_addresses(uploader *u, plan *p) {
       generated_kernel *generated = &((const gpu_segment *)(*s)->code)->launches[at].generated;
       const weight_layout *layout = &generated->weights;
       if (!k->weights) continue;
-      const tensor *t = find_or_add(u, weights_key(u->arena, k, layout), (tensor){.size = weight_bytes(layout), .kernel = k, .layout = layout});
+      const tensor *t =
+          find_or_add(u, weights_key(u->arena, k, layout),
+                      (tensor){.size = weight_bytes(layout), .kernel = k, .layout = layout});
       EACH(entry, generated->entries)
-        if (entry->kind == ENTRY_WEIGHTS && t->address) *entry = (table_entry){ENTRY_LITERAL, (int64_t)(uintptr_t)t->address};
+        if (entry->kind == ENTRY_WEIGHTS && t->address)
+          *entry = (table_entry){ENTRY_LITERAL, (int64_t)(uintptr_t)t->address};
     }
 }
 
@@ -63,7 +67,9 @@ void gpu_upload_constants(const gpu *g, plan *p, gpu_constants *c) {
     t->address = c->memory + t->offset;
     if (t->kernel) weights_pack(&c->staging, c->threads, t->kernel, t->layout, packed);
     // The driver has taken its own copy by the time that this returns.
-    if (t->size) fail_on(CU(&g->cu, MemcpyHtoDAsync, c->memory + t->offset, t->kernel ? packed : t->data, (size_t)t->size, NULL));
+    if (t->size)
+      fail_on(CU(&g->cu, MemcpyHtoDAsync, c->memory + t->offset, t->kernel ? packed : t->data,
+                 (size_t)t->size, NULL));
   }
   arena_free(&c->staging);
   set_addresses(&u, p);

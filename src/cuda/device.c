@@ -136,10 +136,15 @@ static status *find_ceilings(gpu *g, int capability) {
   TRY(CU(&g->cu, DeviceGetAttribute, &memory_kilohertz, CU_MEMORY_KILOHERTZ, g->handle));
   TRY(CU(&g->cu, DeviceGetAttribute, &memory_bits, CU_MEMORY_BITS, g->handle));
   double cycles = 1e3 * kilohertz * g->target.multiprocessors, plain = capability > 80 ? 256 : 128;
-  double tensor = capability / 10 == 10 ? 8192 : capability == 90 ? 4096 : capability == 80 || capability == 87 ? 2048 : 1024;
+  double tensor = capability / 10 == 10                  ? 8192
+                  : capability == 90                     ? 4096
+                  : capability == 80 || capability == 87 ? 2048
+                                                         : 1024;
   bool is_plain = capability < 80 || g->target.precision == PRECISION_FP32;
   g->base.ceilings = (device_ceilings){
-      .narrow_flops = cycles * (is_plain ? plain : g->target.precision == PRECISION_TF32 ? tensor / 2 : tensor),
+      .narrow_flops = cycles * (is_plain                                ? plain
+                                : g->target.precision == PRECISION_TF32 ? tensor / 2
+                                                                        : tensor),
       .exact_flops = cycles * (is_plain ? plain : tensor / 6),
       .bytes = 2e3 * memory_kilohertz * memory_bits / 8};
   return NULL;
@@ -177,7 +182,9 @@ status *cuda_open(int ordinal, precision p, device **result) {
   if (!g) return status_out_of_memory();
   dtype narrow = p == PRECISION_FP16 ? DTYPE_F16 : p == PRECISION_BF16 ? DTYPE_BF16 : DTYPE_F32;
   g->base = (device){&functions, .ordinal = ordinal,
-                     .lowering = {.narrow_type = narrow, .operand_bytes = OPERAND_BYTES, .products_transpose = true},
+                     .lowering = {.narrow_type = narrow,
+                                  .operand_bytes = OPERAND_BYTES,
+                                  .products_transpose = true},
                      .head_multiple = 8, .lanes = MOST_LANES};
   g->target.precision = p;
   status *failure = start(g, ordinal);

@@ -62,9 +62,9 @@ void emit_list(emitter *e, const char *name, const sym *values, int count);
 // How a kernel calls a function of its elements: see kernels/common.cuh.
 typedef struct {
   int axis, lanes;
-  uint32_t moving; // the axes that its inner loop walks
-  int most_words;  // of loads that a thread may have in flight
-  sym ragged;      // the extent of `axis`, if the last run of lanes may pass it
+  uint32_t moving;  // the axes that its inner loop walks
+  int most_words;   // of loads that a thread may have in flight
+  sym ragged;       // the extent of `axis`, if the last run of lanes may pass it
   int staged_words; // of loads that others may bring to shared memory for it
 } call_form;
 

@@ -68,15 +68,19 @@ static const char *load_arguments(body *b, sym x, bool per_lane) {
   emitter *e = b->function->emitter;
   const char *address = name_of(b, x->args[0], (manner){per_lane}), *guard = "";
   if (x->count > 1)
-    guard = arena_printf(e->arena, ", (uint64_t)%s < (uint64_t)%s", address, emit_uniform(e, x->args[1]));
+    guard = arena_printf(e->arena, ", (uint64_t)%s < (uint64_t)%s", address,
+                         emit_uniform(e, x->args[1]));
   note_constant(e, loop_source(x));
-  return arena_printf(e->arena, "%s, %s%s", emit_entry(e, ENTRY_BUFFER, loop_source(x)->id), address, guard);
+  return arena_printf(e->arena, "%s, %s%s", emit_entry(e, ENTRY_BUFFER, loop_source(x)->id),
+                      address, guard);
 }
 
 static const char *staged_load(function *f, sym x, const char *type, int words) {
   const char *arguments = load_arguments(&f->stage, x, false);
-  text_printf(place_for(&f->stage, false), "stage_load<%s>(place, %d, %s);\n", type, f->stage.words / 4, arguments);
-  text_printf(place_for(&f->run, false), "auto v%d = staged_load<%s>(place, %d);\n", f->names, type, f->stage.words / 4);
+  text_printf(place_for(&f->stage, false), "stage_load<%s>(place, %d, %s);\n", type,
+              f->stage.words / 4, arguments);
+  text_printf(place_for(&f->run, false), "auto v%d = staged_load<%s>(place, %d);\n", f->names, type,
+              f->stage.words / 4);
   f->stage.words += words;
   return arena_printf(f->emitter->arena, "v%d[lane]", f->names++);
 }
@@ -90,22 +94,26 @@ static const char *load_value(body *b, sym x, bool per_lane) {
                 (x->count == 1 || sym_proves_multiple(x->args[1], f->form.lanes)),
        each = per_lane && !packed;
   int count = packed ? f->form.lanes : 1,
-      words = (int)ceil_div(count * (int64_t)dtype_size(source->type), 4) * (each ? f->form.lanes : 1);
+      words =
+          (int)ceil_div(count * (int64_t)dtype_size(source->type), 4) * (each ? f->form.lanes : 1);
   const char *type = arena_printf(e->arena, "as_%s, %d", dtype_name(source->type), count);
   bool early = b == &f->run && !(x->flags & SYM_HAS_RESULT);
-  if (early && packed && words % 4 == 0 && f->stage.words + words <= f->form.staged_words) return staged_load(f, x, type, words);
+  if (early && packed && words % 4 == 0 && f->stage.words + words <= f->form.staged_words)
+    return staged_load(f, x, type, words);
   early &= f->fetch.words + words <= f->form.most_words;
   f->has_risk |= b == &f->run && !early;
   body *loader = early ? &f->fetch : b;
   const char *arguments = load_arguments(loader, x, each),
-             *name = arena_printf(e->arena, "%sv%d%s", early ? "loads." : "", f->names, early && each ? "[lane]" : "");
+             *name = arena_printf(e->arena, "%sv%d%s", early ? "loads." : "", f->names,
+                                  early && each ? "[lane]" : "");
   if (early) {
     text_printf(&loader->members, " loaded<%s> v%d%s;", type, f->names,
                 each ? arena_printf(e->arena, "[%d]", f->form.lanes) : "");
     loader->words += words;
   }
   f->names++;
-  text_printf(place_for(loader, each), "%s%s = load<%s>(%s);\n", early ? "" : "auto ", name, type, arguments);
+  text_printf(place_for(loader, each), "%s%s = load<%s>(%s);\n", early ? "" : "auto ", name, type,
+              arguments);
   return arena_printf(e->arena, "%s[%s]", name, packed ? "lane" : "0");
 }
 
@@ -141,7 +149,8 @@ static const char *rough_sum(body *b, const sym *args, manner how) {
     sym term = args[side], other = args[1 - side], factors[2];
     if (sym_is_uniform(term) || (b == &f->run && is_fixed(f, term))) continue;
     if (sym_is_op(term, OP_ERF) && other == sym_like(other, 1))
-      return arena_printf(f->emitter->arena, "rough_one_plus_erf(%s)", name_of(b, term->args[0], how));
+      return arena_printf(f->emitter->arena, "rough_one_plus_erf(%s)",
+                          name_of(b, term->args[0], how));
     if (!sym_is_op(term, OP_MUL)) continue;
     order_arguments(term, factors);
     const char *left = name_of(b, factors[0], how), *right = name_of(b, factors[1], how);
@@ -150,19 +159,23 @@ static const char *rough_sum(body *b, const sym *args, manner how) {
   return NULL;
 }
 
-static bool fits(sym x, int64_t least, int64_t greatest) { return x->lo >= least && x->hi <= greatest; }
+static bool fits(sym x, int64_t least, int64_t greatest) {
+  return x->lo >= least && x->hi <= greatest;
+}
 
 static const char *integer_operation(emitter *e, sym x, const sym *args, const char *const *names) {
   if ((x->op == OP_FLOOR_DIV || x->op == OP_FLOOR_MOD) && args[0]->lo >= 0 &&
       sym_is_uniform(args[1]) && args[1]->lo >= 0) {
     const char *type = args[0]->hi <= UINT32_MAX ? "uint32_t" : "uint64_t";
     const char *whole = emit_quotient(e, arena_printf(e->arena, "(%s)%s", type, names[0]), args[1]);
-    return x->op == OP_FLOOR_DIV
-               ? whole
-               : arena_printf(e->arena, "%s ? %s - %s * %s : 0", names[1], names[0], whole, names[1]);
+    return x->op == OP_FLOOR_DIV ? whole
+                                 : arena_printf(e->arena, "%s ? %s - %s * %s : 0", names[1],
+                                                names[0], whole, names[1]);
   }
-  if ((x->op == OP_ILT || x->op == OP_IEQ) && fits(args[0], INT32_MIN, INT32_MAX) && fits(args[1], INT32_MIN, INT32_MAX))
-    return arena_printf(e->arena, "(int)%s %s (int)%s", names[0], x->op == OP_ILT ? "<" : "==", names[1]);
+  if ((x->op == OP_ILT || x->op == OP_IEQ) && fits(args[0], INT32_MIN, INT32_MAX) &&
+      fits(args[1], INT32_MIN, INT32_MAX))
+    return arena_printf(e->arena, "(int)%s %s (int)%s", names[0],
+                        x->op == OP_ILT ? "<" : "==", names[1]);
   return NULL;
 }
 
@@ -173,7 +186,8 @@ static const char *operation(body *b, sym x, manner how) {
   bool rough = how.rough && x->type == DTYPE_F32;
   sym args[3] = {0};
   order_arguments(x, args);
-  const char *names[3] = {"", "", ""}, *special = rough && x->op == OP_ADD ? rough_sum(b, args, how) : NULL;
+  const char *names[3] = {"", "", ""},
+             *special = rough && x->op == OP_ADD ? rough_sum(b, args, how) : NULL;
   if (special) return special;
   how.rough &= !needs_exact_arguments(x);
   for (int k = 0; k < x->count; k++) names[k] = name_of(b, args[k], how);
@@ -183,14 +197,17 @@ static const char *operation(body *b, sym x, manner how) {
     return arena_printf(e->arena, "check_index(%s, %s, %s, %s)", names[0], names[1], flag,
                         emit_uniform(e, sym_int(x->pool, x->value.i)));
   }
-  if (x->op == OP_SELECT) return arena_printf(e->arena, "%s ? %s : %s", names[0], names[1], names[2]);
+  if (x->op == OP_SELECT)
+    return arena_printf(e->arena, "%s ? %s : %s", names[0], names[1], names[2]);
   if (x->op == OP_CAST)
-    return arena_printf(e->arena, "%s(%s)", x->type == DTYPE_I64 ? "float_to_int" : emit_type(x->type), names[0]);
+    return arena_printf(e->arena, "%s(%s)",
+                        x->type == DTYPE_I64 ? "float_to_int" : emit_type(x->type), names[0]);
   special = integer_operation(e, x, args, names);
   if (special) return special;
-  const char *callee = rough && is_one_of(x->op, approximated)
-                           ? arena_printf(e->arena, "rough_%s", scalar_op_name(x->op))
-                           : arena_printf(e->arena, "op_%s<%s>", scalar_op_name(x->op), emit_type(args[0]->type));
+  const char *callee =
+      rough && is_one_of(x->op, approximated)
+          ? arena_printf(e->arena, "rough_%s", scalar_op_name(x->op))
+          : arena_printf(e->arena, "op_%s<%s>", scalar_op_name(x->op), emit_type(args[0]->type));
   return arena_printf(e->arena, "%s(%s%s%s)", callee, names[0], x->count > 1 ? ", " : "", names[1]);
 }
 
@@ -215,10 +232,12 @@ static const char *name_of(body *b, sym x, manner how) {
   function *f = b->function;
   arena *a = f->emitter->arena;
   if (sym_is_uniform(x)) return emit_uniform(f->emitter, x);
-  if (x->kind == SYM_RESULT) return arena_printf(a, "result[%d + lane]", (int)x->value.i * f->form.lanes);
+  if (x->kind == SYM_RESULT)
+    return arena_printf(a, "result[%d + lane]", (int)x->value.i * f->form.lanes);
   how.per_lane &= sym_uses_axis(x, f->form.axis) || x->flags & SYM_HAS_RESULT;
   how.rough &= x->flags & SYM_HAS_DATA && x->kind != SYM_LOAD;
-  if (x->kind == SYM_INDEX) return arena_printf(a, how.per_lane ? "(i[%d] + lane)" : "i[%d]", (int)x->value.i);
+  if (x->kind == SYM_INDEX)
+    return arena_printf(a, how.per_lane ? "(i[%d] + lane)" : "i[%d]", (int)x->value.i);
   if (x->kind == SYM_SUM || x->kind == SYM_PRODUCT) return name_of(b, sym_as_operations(x), how);
   map *names = &b->names[how.per_lane][how.rough];
   const char *name = map_get(names, x);
@@ -257,30 +276,40 @@ static void write_part(const body *b, const char *head, const char *tail) {
   if (b->inside.size) {
     text_printf(&e->out, "      UNROLLED(int lane = 0; lane < %d; lane++) {\n", f->form.lanes);
     if (f->form.ragged)
-      text_printf(&e->out, "        if (i[%d] + lane >= %s) continue;\n", f->form.axis, emit_uniform(e, f->form.ragged));
+      text_printf(&e->out, "        if (i[%d] + lane >= %s) continue;\n", f->form.axis,
+                  emit_uniform(e, f->form.ragged));
     text_printf(&e->out, "%s      }\n", text_string(&b->inside));
   }
   text_printf(&e->out, "%s    }\n", tail);
 }
 
-static function_needs finish_function(const function *f, const char *name, int cost, const char *tail) {
+static function_needs finish_function(const function *f, const char *name, int cost,
+                                      const char *tail) {
   emitter *e = f->emitter;
-  int batch = f->fetch.words ? (int)min64(f->form.most_words / max64(f->fetch.words, 4), LARGEST_BATCH) : 1;
-  text_printf(&e->out,
-              "  struct %s {\n    struct alignas(16) Fixed {%s };\n    struct Loads {%s };\n"
-              "    static constexpr uint32_t FIXED_AXES = %u;\n"
-              "    static constexpr int HAS_FIXED = %d, HAS_LOADS = %d, BATCH = %d, IS_CHEAP = %d;\n"
-              "    static constexpr int STAGED = %d, HAS_RISK = %d;\n",
-              name, text_string(&f->fix.members), text_string(&f->fetch.members), f->fixed_axes,
-              f->fix.words > 0, f->fetch.words > 0, (int)max64(batch, 1), cost <= CHEAP, f->stage.words / 4, f->has_risk);
-  write_part(&f->fix, "static INLINE Fixed fix(const int64_t *i) {\n      Fixed fixed;", "      return fixed;\n");
+  int batch =
+      f->fetch.words ? (int)min64(f->form.most_words / max64(f->fetch.words, 4), LARGEST_BATCH) : 1;
+  text_printf(
+      &e->out,
+      "  struct %s {\n    struct alignas(16) Fixed {%s };\n    struct Loads {%s };\n"
+      "    static constexpr uint32_t FIXED_AXES = %u;\n"
+      "    static constexpr int HAS_FIXED = %d, HAS_LOADS = %d, BATCH = %d, IS_CHEAP = %d;\n"
+      "    static constexpr int STAGED = %d, HAS_RISK = %d;\n",
+      name, text_string(&f->fix.members), text_string(&f->fetch.members), f->fixed_axes,
+      f->fix.words > 0, f->fetch.words > 0, (int)max64(batch, 1), cost <= CHEAP, f->stage.words / 4,
+      f->has_risk);
+  write_part(&f->fix, "static INLINE Fixed fix(const int64_t *i) {\n      Fixed fixed;",
+             "      return fixed;\n");
   write_part(&f->fetch, "static INLINE Loads fetch(const int64_t *i) {\n      Loads loads;",
              "      return loads;\n");
-  write_part(&f->run, "static INLINE void run(const int64_t *i, const Fixed &fixed, const Loads &loads, "
-             "const T *result, T *out, bool wanted = true, uint32_t place = 0) {", tail);
-  if (f->stage.words) write_part(&f->stage, "static INLINE void stage(const int64_t *i, uint32_t place) {", "");
+  write_part(&f->run,
+             "static INLINE void run(const int64_t *i, const Fixed &fixed, const Loads &loads, "
+             "const T *result, T *out, bool wanted = true, uint32_t place = 0) {",
+             tail);
+  if (f->stage.words)
+    write_part(&f->stage, "static INLINE void stage(const int64_t *i, uint32_t place) {", "");
   text_printf(&e->out, "  };\n");
-  return (function_needs){(int)round_up(max64(f->fix.words, 1) * 4 + f->gaps, 16), f->fetch.words, f->stage.words, cost};
+  return (function_needs){(int)round_up(max64(f->fix.words, 1) * 4 + f->gaps, 16), f->fetch.words,
+                          f->stage.words, cost};
 }
 
 function_needs emit_values(emitter *e, const char *name, call_form form, const sym *values,
@@ -310,13 +339,15 @@ function_needs emit_stores(emitter *e, call_form form, const loop_kernel *k) {
                *address = name_of(b, store->address, (manner){!packed});
     const char *type = element_type(e->arena, store->buffer),
                *buffer = emit_entry(e, ENTRY_BUFFER, store->buffer->id);
-    text_printf(place_for(b, false), "%s s%d[%d];\n", emit_type(store->value->type), at, form.lanes);
+    text_printf(place_for(b, false), "%s s%d[%d];\n", emit_type(store->value->type), at,
+                form.lanes);
     text_printf(place_for(b, true), "s%d[lane] = %s;\n", at, value);
     if (k->kind == IR_SCATTER) text_printf(place_for(b, true), "if (%s < 0) continue;\n", address);
     if (k->kind == IR_SCATTER && k->node->op)
       text_printf(place_for(b, true), "s0[lane] = op_%s(load<%s, 1>(%s, %s)[0], s0[lane]);\n",
                   scalar_op_name(k->node->op), type, buffer, address);
-    text_printf(packed ? &after : &b->inside, "      if (wanted) save<%s, %d>(element<%s>(%s, %s), s%d%s);\n", type,
+    text_printf(packed ? &after : &b->inside,
+                "      if (wanted) save<%s, %d>(element<%s>(%s, %s), s%d%s);\n", type,
                 packed ? form.lanes : 1, type, buffer, address, at, packed ? "" : " + lane");
     cost += sym_cost(cheaper);
   }

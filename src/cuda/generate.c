@@ -45,7 +45,8 @@ static void generate_map(generator *g) {
 
 static void emit_combine(generator *g) {
   scalar_op op = g->k->node->op;
-  emit_size(&g->e, "identity", sym_constant(g->k->value->pool, g->k->value->type, scalar_identity(op)));
+  emit_size(&g->e, "identity",
+            sym_constant(g->k->value->pool, g->k->value->type, scalar_identity(op)));
   text_printf(&g->e.out,
               "  template <class U> static INLINE U combine(U a, U b) { return op_%s(a, b); }\n",
               scalar_op_name(op));
@@ -55,16 +56,19 @@ static void generate_reduce(generator *g) {
   const loop_kernel *k = g->k;
   // The second level of a split reduction has few results, and they must fill the GPU.
   bool is_second = k->items && k->items->hi > 1;
-  int lanes = k->reduces_inner || is_second ? 1 : choose_lanes(g), words = k->items ? 2 * lanes + 1 : lanes;
+  int lanes = k->reduces_inner || is_second ? 1 : choose_lanes(g),
+      words = k->items ? 2 * lanes + 1 : lanes;
   emit_combine(g);
   emit_constant(&g->e, "LANES", lanes);
   emit_constant(&g->e, "TERMS_ADJOIN", k->reduces_inner);
   emit_constant(&g->e, "SINGLE_ITEMS", k->items && k->items->hi <= 1 && sym_is_const(k->spread));
-  text_printf(&g->e.out, "  template <class U> using State = %s<U>;\n", k->items ? "moments" : "total");
+  text_printf(&g->e.out, "  template <class U> using State = %s<U>;\n",
+              k->items ? "moments" : "total");
   emit_seek(&g->e, "results", g->extents.at, 0, g->last + 1, lanes);
   emit_seek(&g->e, "terms", g->extents.at, g->last + 1, k->reduced.count, 1);
   sym values[] = {k->value, k->spread, k->items ? sym_cast(k->items, k->value->type) : NULL};
-  emit_values(&g->e, "Value", (call_form){g->last, lanes, ~0U << (g->last + 1), 16}, values, k->items ? 3 : 1, false);
+  emit_values(&g->e, "Value", (call_form){g->last, lanes, ~0U << (g->last + 1), 16}, values,
+              k->items ? 3 : 1, false);
   emit_stores(&g->e, (call_form){g->last, lanes, ~0U}, k);
   limit_blocks(g, g->last + 1, 1);
   g->result.shared_bytes = KERNEL_THREADS * words * (int)dtype_size(k->value->type);
@@ -79,7 +83,8 @@ static void emit_rows(generator *g, int rows_per_block) {
 
 static void generate_scan(generator *g) {
   call_form form = {g->last, 1, ~0U, 32};
-  text_printf(&g->e.out, "  typedef %s Wide;\n", g->k->value->type == DTYPE_I64 ? "int64_t" : "double");
+  text_printf(&g->e.out, "  typedef %s Wide;\n",
+              g->k->value->type == DTYPE_I64 ? "int64_t" : "double");
   emit_combine(g);
   emit_rows(g, WARPS);
   emit_values(&g->e, "Value", form, &g->k->value, 1, false);
@@ -94,7 +99,8 @@ static void generate_normalize(generator *g) {
   bool whole_block = length->lo > (int64_t)MOST_HELD * WARP;
   int lanes = choose_lanes(g), team = whole_block ? KERNEL_THREADS : WARP;
   while (lanes > 4 && length->hi <= (int64_t)team * lanes / 2) lanes /= 2;
-  int64_t held = length->hi <= (int64_t)MOST_HELD * team ? ceil_div(length->hi, (int64_t)team * lanes) : 0;
+  int64_t held =
+      length->hi <= (int64_t)MOST_HELD * team ? ceil_div(length->hi, (int64_t)team * lanes) : 0;
   emit_constant(&g->e, "LANES", lanes);
   emit_constant(&g->e, "WHOLE_BLOCK", whole_block);
   emit_constant(&g->e, "HELD", held);
@@ -104,16 +110,24 @@ static void generate_normalize(generator *g) {
   emit_size(&g->e, "epsilon", sym_like(g->k->value, x->epsilon));
   emit_rows(g, KERNEL_THREADS / team);
   emit_values(&g->e, "Value", (call_form){g->last, lanes, ~0U, 32}, &g->k->value, 1, false);
-  function_needs stores = emit_stores(&g->e, (call_form){g->last, lanes, innermost_row(g), 32}, g->k);
+  function_needs stores =
+      emit_stores(&g->e, (call_form){g->last, lanes, innermost_row(g), 32}, g->k);
   emit_constant(&g->e, "STORES_EARLY",
-                held && held * (lanes + stores.fixed_bytes / 4 + stores.loaded_words) <= SPARE_REGISTERS);
+                held && held * (lanes + stores.fixed_bytes / 4 + stores.loaded_words) <=
+                            SPARE_REGISTERS);
   g->name = "normalize";
 }
 
-generated_kernel generate_kernel(const gpu_target *target, size_table *sizes, const loop_kernel *k) {
+generated_kernel generate_kernel(const gpu_target *target, size_table *sizes,
+                                 const loop_kernel *k) {
   arena *a = sizes->slots.arena;
-  generator g = {{a, sizes, .out.arena = a}, target, k, k->shape, k->shape.count - 1,
-                 .result = {.threads = KERNEL_THREADS, .most_blocks = INT32_MAX}, .blocks_each = 2};
+  generator g = {{a, sizes, .out.arena = a},
+                 target,
+                 k,
+                 k->shape,
+                 k->shape.count - 1,
+                 .result = {.threads = KERNEL_THREADS, .most_blocks = INT32_MAX},
+                 .blocks_each = 2};
   for (int d = 0; d < k->reduced.count; d++) ir_push(&g.extents, k->reduced.at[d]);
   emit_constant(&g.e, "AXES", g.extents.count);
   text_printf(&g.e.out, "  typedef %s T;\n", emit_type(k->value ? k->value->type : DTYPE_F32));

@@ -14,7 +14,8 @@ static sym take_per_key(sym_rewriter *rewriter, sym e) {
   score_parts *parts = rewriter->context;
   if (!(e->flags & SYM_HAS_DATA) || !sym_uses_axis(e, parts->key)) return e;
   bool is_truth = e->type == DTYPE_I64 && e->lo >= 0 && e->hi <= 1;
-  if (sym_uses_axis(e, parts->query) || e->flags & SYM_HAS_RESULT || (e->type != DTYPE_F32 && !is_truth))
+  if (sym_uses_axis(e, parts->query) || e->flags & SYM_HAS_RESULT ||
+      (e->type != DTYPE_F32 && !is_truth))
     return e->kind == SYM_LOAD ? e : NULL;
   sym value = sym_cast(e, DTYPE_F32);
   int at = 0;
@@ -28,8 +29,10 @@ static sym take_per_key(sym_rewriter *rewriter, sym e) {
 // If the score is the product times a positive constant, that constant. Else NULL.
 static sym bare_scale(sym score) {
   if (score->kind == SYM_RESULT) return sym_like(score, 1);
-  if ((!sym_is_op(score, OP_MUL) && !sym_is_op(score, OP_DIV)) || !sym_is_const(score->args[1])) return NULL;
-  sym inner = bare_scale(score->args[0]), scale = inner ? sym_apply(score->op, inner, score->args[1]) : NULL;
+  if ((!sym_is_op(score, OP_MUL) && !sym_is_op(score, OP_DIV)) || !sym_is_const(score->args[1]))
+    return NULL;
+  sym inner = bare_scale(score->args[0]),
+      scale = inner ? sym_apply(score->op, inner, score->args[1]) : NULL;
   return scale && scale->value.f > 1e-30 && scale->value.f < 1e30 ? scale : NULL;
 }
 
@@ -46,8 +49,10 @@ static int emit_score(generator *g) {
   emit_constant(&g->e, "IS_BARE", scale != NULL);
   emit_constant(&g->e, "PER_KEY", parts.per_key.count);
   emit_size(&g->e, "scale", scale ? scale : sym_like(score, 1));
-  emit_values(&g->e, "PerKey", (call_form){parts.key, 1, ~0U, 8}, parts.per_key.items, parts.per_key.count, false);
-  emit_values(&g->e, "Value", (call_form){parts.key, 1, 1U << parts.key, 64}, &score, !scale, dtype_size(g->k->a.buffer->type) == 2);
+  emit_values(&g->e, "PerKey", (call_form){parts.key, 1, ~0U, 8}, parts.per_key.items,
+              parts.per_key.count, false);
+  emit_values(&g->e, "Value", (call_form){parts.key, 1, 1U << parts.key, 64}, &score, !scale,
+              dtype_size(g->k->a.buffer->type) == 2);
   return parts.per_key.count;
 }
 
@@ -58,7 +63,8 @@ static int64_t tile_bytes(const generator *g, int64_t rows, int axis) {
 }
 
 static int64_t shared_bytes(const generator *g, int64_t keys, int per_key) {
-  return tile_bytes(g, QUERIES, g->last + 2) + 2 * (tile_bytes(g, keys, g->last + 2) + tile_bytes(g, keys, g->last) + keys * per_key * 4);
+  return tile_bytes(g, QUERIES, g->last + 2) +
+         2 * (tile_bytes(g, keys, g->last + 2) + tile_bytes(g, keys, g->last) + keys * per_key * 4);
 }
 
 void generate_attention(generator *g) {
@@ -66,7 +72,8 @@ void generate_attention(generator *g) {
   int query = g->last - 1, key = g->last + 1;
   product_math math = generate_math(g);
   int per_key = emit_score(g), budget = tiling_budget(g->target, g->e.entries.count);
-  int64_t columns = g->extents.at[g->last]->value.i, padded = columns, keys = g->extents.at[key]->hi <= 32 ? 32 : 64;
+  int64_t columns = g->extents.at[g->last]->value.i, padded = columns,
+          keys = g->extents.at[key]->hi <= 32 ? 32 : 64;
   if (math == MATH_WARPGROUP && columns > 16) padded = round_up(columns, 32);
   if (math == MATH_PLAIN) keys = 32;
   while (keys > 16 && shared_bytes(g, keys, per_key) > budget) keys /= 2;
@@ -86,7 +93,8 @@ void generate_attention(generator *g) {
   static const char *const names[] = {"a", "b", "v"};
   for (int at = 0; at < 3; at++) {
     generate_operand(g, names[at], operands[at], query);
-    emit_size(&g->e, arena_printf(g->e.arena, "%s_stride", names[at]), loop_stride(operands[at].address, at ? key : query));
+    emit_size(&g->e, arena_printf(g->e.arena, "%s_stride", names[at]),
+              loop_stride(operands[at].address, at ? key : query));
   }
   emit_stores(&g->e, (call_form){g->last, 2, ~0U}, k);
   g->name = "attention";

@@ -6,9 +6,11 @@ product_math generate_math(generator *g) {
   const gpu_target *target = g->target;
   dtype type = g->k->a.buffer->type;
   product_math math = target->level == 90 ? MATH_WARPGROUP : MATH_MMA;
-  if (type == DTYPE_F32) math = g->k->node->narrow && g->k->kind == IR_CONTRACT ? MATH_TF32 : MATH_SPLIT;
+  if (type == DTYPE_F32)
+    math = g->k->node->narrow && g->k->kind == IR_CONTRACT ? MATH_TF32 : MATH_SPLIT;
   if (target->level < 80 || target->precision == PRECISION_FP32) math = MATH_PLAIN;
-  text_printf(&g->e.out, "  typedef as_%s Operand;\n  static constexpr math MATH = MATH_%s;\n", dtype_name(type), names[math]);
+  text_printf(&g->e.out, "  typedef as_%s Operand;\n  static constexpr math MATH = MATH_%s;\n",
+              dtype_name(type), names[math]);
   emit_constant(&g->e, "BFLOAT", type == DTYPE_BF16);
   emit_constant(&g->e, "COLUMN", g->last);
   emit_seek(&g->e, "batches", g->extents.at, 0, g->k->batch_axes, 1);
@@ -16,7 +18,8 @@ product_math generate_math(generator *g) {
 }
 
 static void emit_pointer(generator *g, const char *name, entry_kind kind, int64_t number) {
-  text_printf(&g->e.out, "  static INLINE void *%s() { return global_pointer(%s); }\n", name, emit_entry(&g->e, kind, number));
+  text_printf(&g->e.out, "  static INLINE void *%s() { return global_pointer(%s); }\n", name,
+              emit_entry(&g->e, kind, number));
 }
 
 sym generate_operand(generator *g, const char *name, loop_operand operand, int first_shifted) {
@@ -52,7 +55,8 @@ static void limit_position(generator *g, sym position) {
 
 static void emit_bounds(generator *g, const product_tiling *t) {
   const loop_kernel *k = g->k;
-  sym *starts = NEW(g->e.arena, sym, k->bounds.count), *shifts = NEW(g->e.arena, sym, k->bounds.count);
+  sym *starts = NEW(g->e.arena, sym, k->bounds.count),
+      *shifts = NEW(g->e.arena, sym, k->bounds.count);
   const char **limits = NEW(g->e.arena, const char *, k->bounds.count);
   for (int d = 0; d < k->bounds.count; d++) {
     const loop_bound *bound = &k->bounds.items[d];
@@ -60,7 +64,8 @@ static void emit_bounds(generator *g, const product_tiling *t) {
     shifts[d] = sym_sub(bound->position, starts[d]);
     limit_position(g, starts[d]);
     limit_position(g, shifts[d]);
-    limits[d] = emit_uniform(&g->e, sym_min(bound->limit, sym_int(bound->limit->pool, (int64_t)1 << 31)));
+    limits[d] =
+        emit_uniform(&g->e, sym_min(bound->limit, sym_int(bound->limit->pool, (int64_t)1 << 31)));
   }
   emit_constant(&g->e, "BOUNDS", k->bounds.count);
   emit_choice(g, "INLINE uint32_t bound_limit(int d)", limits, k->bounds.count);
@@ -70,10 +75,12 @@ static void emit_bounds(generator *g, const product_tiling *t) {
 
 // Along one axis the dilation is a number like any other, so that layers which differ only in it
 // can share a kernel.
-static void emit_window(generator *g, const sliding_window *w, const product_tiling *t, const sym *sizes) {
+static void emit_window(generator *g, const sliding_window *w, const product_tiling *t,
+                        const sym *sizes) {
   arena *a = g->e.arena;
   sym_pool *numbers = sizes[0]->pool;
-  const char *strides[MOST_WINDOW_AXES], *extents[MOST_WINDOW_AXES], *spans[MOST_WINDOW_AXES], *lowest[MOST_WINDOW_AXES], *reach[MOST_WINDOW_AXES], *room[MOST_WINDOW_AXES];
+  const char *strides[MOST_WINDOW_AXES], *extents[MOST_WINDOW_AXES], *spans[MOST_WINDOW_AXES],
+      *lowest[MOST_WINDOW_AXES], *reach[MOST_WINDOW_AXES], *room[MOST_WINDOW_AXES];
   for (int d = 0; d < t->window_axes; d++) {
     extents[d] = emit_uniform(&g->e, sizes[SIZE_BOX + d]);
     strides[d] = emit_uniform(&g->e, loop_stride(g->k->a.address, g->last - t->window_axes + d));
@@ -84,9 +91,12 @@ static void emit_window(generator *g, const sliding_window *w, const product_til
   }
   for (int axis = 0, after = w->taps; t->window_axes && axis < g->k->reduced.count - 1; axis++) {
     int size = (int)g->k->reduced.at[axis]->value.i, d = w->axis_of[axis];
-    const char *shift = w->dilation ? emit_uniform(&g->e, sym_int(numbers, w->dilation)) : arena_printf(a, "%d", w->shift_of[axis]);
+    const char *shift = w->dilation ? emit_uniform(&g->e, sym_int(numbers, w->dilation))
+                                    : arena_printf(a, "%d", w->shift_of[axis]);
     after /= size;
-    reach[d] = arena_printf(a, axis ? "%s + (int)%s * (tap / %d %% %d)" : "%s + (int)%s * (tap / %d)", reach[d], shift, after, size);
+    reach[d] =
+        arena_printf(a, axis ? "%s + (int)%s * (tap / %d %% %d)" : "%s + (int)%s * (tap / %d)",
+                     reach[d], shift, after, size);
   }
   emit_constant(&g->e, "PATCH", t->window_axes);
   emit_constant(&g->e, "PITCH", t->pitch);
@@ -109,13 +119,15 @@ static void emit_tiles(generator *g, const product_tiling *t) {
   emit_constant(&g->e, "SPLIT_SUMS", t->split_sums);
   emit_constant(&g->e, "MOST_SPLIT_TILES", MOST_SPLIT_TILES);
   if (t->split_sums) emit_pointer(g, "workspace", ENTRY_WORKSPACE, 0);
-  text_printf(&g->e.out, "  static INLINE tiling choice() { return {(uint64_t)%s}; }\n"
-              "  template <class F> static INLINE void with_tile(int variant, F f) {\n", emit_entry(&g->e, ENTRY_TILING, 0));
+  text_printf(&g->e.out,
+              "  static INLINE tiling choice() { return {(uint64_t)%s}; }\n"
+              "  template <class F> static INLINE void with_tile(int variant, F f) {\n",
+              emit_entry(&g->e, ENTRY_TILING, 0));
   for (int k = 0; k < t->count; k++) {
     const tile_shape *s = &t->tiles[k];
     text_printf(&g->e.out, k + 1 < t->count ? "    if (variant == %d) " : "    ", k);
-    text_printf(&g->e.out, "return f(tile<K, %d, %d, %d, %d, %d, %d, %d>{});\n", s->rows, s->columns, s->down,
-                s->across, s->units, s->a_stages, s->b_stages);
+    text_printf(&g->e.out, "return f(tile<K, %d, %d, %d, %d, %d, %d, %d>{});\n", s->rows,
+                s->columns, s->down, s->across, s->units, s->a_stages, s->b_stages);
   }
   text_printf(&g->e.out, "  }\n");
 }
@@ -125,8 +137,12 @@ static void emit_weights(generator *g, const product_tiling *t, const sym *sizes
   int64_t units = ceil_div(sizes[SIZE_BYTES]->value.i, t->pitch) * t->taps, step = 1;
   for (int k = 0; !t->window_axes && k < t->count; k++) step = max64(step, t->tiles[k].units);
   weight_layout *l = &g->result.weights;
-  *l = (weight_layout){sym_product(sizes_pool, g->k->batch_axes, g->extents.at)->value.i, round_up(units, step),
-                       round_up(sizes[SIZE_COLUMNS]->value.i, 4L * lanes), t->pitch, lanes, t->window_axes ? t->taps : 0};
+  *l = (weight_layout){sym_product(sizes_pool, g->k->batch_axes, g->extents.at)->value.i,
+                       round_up(units, step),
+                       round_up(sizes[SIZE_COLUMNS]->value.i, 4L * lanes),
+                       t->pitch,
+                       lanes,
+                       t->window_axes ? t->taps : 0};
   emit_pointer(g, "b_data", ENTRY_WEIGHTS, 0);
   emit_size(&g->e, "unit_bytes", sym_int(sizes_pool, l->columns * l->pitch));
   emit_size(&g->e, "batch_bytes", sym_int(sizes_pool, l->units * l->columns * l->pitch));
@@ -151,7 +167,11 @@ void generate_contract(generator *g) {
   sliding_window w = find_window(k);
   int lanes = tiling_lanes(columns);
   uint32_t rows = (1U << g->last) - (1U << k->batch_axes);
-  function_needs stores = emit_stores(&g->e, (call_form){g->last, lanes, rows, 8, sym_proves_multiple(columns, lanes) ? NULL : columns, t->math == MATH_WARPGROUP ? 16 : 0}, k);
+  function_needs stores = emit_stores(
+      &g->e,
+      (call_form){g->last, lanes, rows, 8, sym_proves_multiple(columns, lanes) ? NULL : columns,
+                  t->math == MATH_WARPGROUP ? 16 : 0},
+      k);
   int fixed_bytes = 2 * WIDEST_TILE / 8 * stores.fixed_bytes;
   t->store_cost = stores.cost;
   t->staged_bytes = stores.staged_words * 4 * KERNEL_THREADS;
@@ -167,14 +187,18 @@ void generate_contract(generator *g) {
   emit_constant(&g->e, "LANES", lanes);
   emit_constant(&g->e, "WEIGHTS", k->weights);
   emit_constant(&g->e, "BATCHES_SHARE_A", batches_share_a(k));
-  emit_seek(&g->e, "rows", g->extents.at, k->batch_axes, g->last - k->batch_axes - t->window_axes, 1);
+  emit_seek(&g->e, "rows", g->extents.at, k->batch_axes, g->last - k->batch_axes - t->window_axes,
+            1);
   emit_size(&g->e, "columns", columns);
   sym a_shift = generate_operand(g, "a", k->a, g->last + 1);
   if (!t->window_axes) {
-    emit_seek(&g->e, "terms", g->extents.at, g->last + 1, k->reduced.count, OPERAND_BYTES / t->element_bytes);
+    emit_seek(&g->e, "terms", g->extents.at, g->last + 1, k->reduced.count,
+              OPERAND_BYTES / t->element_bytes);
     emit_function(&g->e, "a_shift", a_shift);
     emit_constant(&g->e, "ROW_AXES", g->last - k->batch_axes);
-    emit_constant(&g->e, "REUSES_LINES", k->reduced.count > 1 && k->reduced.at[k->reduced.count - 1]->hi * t->element_bytes <= 64);
+    emit_constant(&g->e, "REUSES_LINES",
+                  k->reduced.count > 1 &&
+                      k->reduced.at[k->reduced.count - 1]->hi * t->element_bytes <= 64);
   }
   if (k->weights)
     emit_weights(g, t, sizes, lanes);
@@ -187,12 +211,19 @@ void generate_contract(generator *g) {
   // Tiles are counted in 32 bits, and each has at least 8 columns.
   generate_limit(g, sizes[SIZE_BYTES], 34);
   generate_limit(g, columns, 31);
-  generate_limit(g, sym_mul(sym_product(columns->pool, g->last, g->extents.at), sym_ceil_div(columns, sym_int(columns->pool, 32))), 32);
+  generate_limit(g,
+                 sym_mul(sym_product(columns->pool, g->last, g->extents.at),
+                         sym_ceil_div(columns, sym_int(columns->pool, 32))),
+                 32);
   g->result.tiling = t;
   g->result.shared_bytes = t->ring_bytes + fixed_bytes + SIGNAL_BYTES;
   g->name = t->math == MATH_WARPGROUP ? "contract_warpgroup" : "contract";
   if (t->math != MATH_WARPGROUP) return;
   emit_constant(&g->e, "SIGNALS", t->ring_bytes + fixed_bytes);
   // With 0, the loaders keep as many as the workers have.
-  emit_constant(&g->e, "LOADER_REGISTERS", t->sums < 64 ? 0 : !k->weights ? 64 : !t->window_axes && k->bounds.count ? 72 : 56);
+  emit_constant(&g->e, "LOADER_REGISTERS",
+                t->sums < 64                         ? 0
+                : !k->weights                        ? 64
+                : !t->window_axes && k->bounds.count ? 72
+                                                     : 56);
 }

@@ -80,6 +80,7 @@ void gpu_forget(device_queue *queue, void *state);
 
 // graph.c
 // With `times`, each kernel notes there when it starts and ends.
-status *gpu_make_graph(const gpu *g, const plan_segment *s, bool in_order, const void *table, uint64_t *times, cu_handle *graph);
+status *gpu_make_graph(const gpu *g, const plan_segment *s, bool in_order, const void *table,
+                       uint64_t *times, cu_handle *graph);
 
 #endif

@@ -13,19 +13,22 @@ typedef struct {
   int64_t values[]; // what the device's table holds
 } segment_state;
 
-static int64_t choose_tiles(const gpu_target *target, const product_tiling *t, const scalar *sizes) {
+static int64_t choose_tiles(const gpu_target *target, const product_tiling *t,
+                            const scalar *sizes) {
   int64_t values[PRODUCT_SIZES];
   for (int k = 0; k < PRODUCT_SIZES; k++) values[k] = sizes[t->slots[k]].i;
   return tiling_choose(t, target, values);
 }
 
-static int64_t value_of(const gpu_queue *q, const gpu_segment *segment, table_entry entry, const device_call *call) {
+static int64_t value_of(const gpu_queue *q, const gpu_segment *segment, table_entry entry,
+                        const device_call *call) {
   switch (entry.kind) {
   case ENTRY_SIZE: return call->sizes[entry.number].i;
   case ENTRY_MAGIC: return magic_for(call->sizes[entry.number].i);
   case ENTRY_BUFFER: return (int64_t)(uintptr_t)call->addresses[entry.number];
   case ENTRY_FLAG: return (int64_t)(uintptr_t)q->failed_site;
-  case ENTRY_TILING: return choose_tiles(&q->gpu->target, segment->tilings.items[entry.number], call->sizes);
+  case ENTRY_TILING:
+    return choose_tiles(&q->gpu->target, segment->tilings.items[entry.number], call->sizes);
   case ENTRY_WORKSPACE: return (int64_t)(uintptr_t)q->workspaces[entry.number];
   default: return entry.number;
   }
@@ -51,18 +54,21 @@ static status *make_workspaces(gpu_queue *q, const gpu_segment *segment) {
   EACH(entry, segment->table) {
     if (entry->kind != ENTRY_WORKSPACE || q->workspaces[entry->number]) continue;
     TRY(gpu_allocate(q->gpu, WORKSPACE_BYTES, &q->workspaces[entry->number]));
-    TRY(CU(&q->gpu->cu, MemsetD8Async, q->workspaces[entry->number], 0, WORKSPACE_BYTES - SPLIT_BYTES, q->stream));
+    TRY(CU(&q->gpu->cu, MemsetD8Async, q->workspaces[entry->number], 0,
+           WORKSPACE_BYTES - SPLIT_BYTES, q->stream));
   }
   return NULL;
 }
 
 // A kernel's time runs from the end of the one before it, so the times add up to a serial run's.
-static status *time_each_kernel(const gpu_queue *q, const plan_segment *s, segment_state *state, double *seconds) {
+static status *time_each_kernel(const gpu_queue *q, const plan_segment *s, segment_state *state,
+                                double *seconds) {
   const driver *cu = &q->gpu->cu;
   size_t size = 2 * (size_t)s->stage->kernels.count * sizeof(uint64_t);
   if (!state->times) TRY(CU(cu, MemHostAlloc, (void **)&state->times, size, 0));
   if (!state->device_times) TRY(gpu_allocate(q->gpu, size, &state->device_times));
-  if (!state->timed_graph) TRY(gpu_make_graph(q->gpu, s, true, state->table, state->device_times, &state->timed_graph));
+  if (!state->timed_graph)
+    TRY(gpu_make_graph(q->gpu, s, true, state->table, state->device_times, &state->timed_graph));
   TRY(CU(cu, MemsetD8Async, state->device_times, 0, size, q->stream));
   TRY(CU(cu, GraphLaunch, state->timed_graph, q->stream));
   TRY(CU(cu, MemcpyDtoHAsync, state->times, state->device_times, size, q->stream));
@@ -103,8 +109,10 @@ status *gpu_launch_segment(device_queue *queue, const plan_segment *s, const dev
   segment_state *state = *call->state;
   TRY(upload_table(q, segment, state, call));
   if (call->seconds) return time_each_kernel(q, s, state, call->seconds);
-  if (call->in_order && !state->ordered_graph) TRY(gpu_make_graph(q->gpu, s, true, state->table, NULL, &state->ordered_graph));
-  return CU(&q->gpu->cu, GraphLaunch, call->in_order ? state->ordered_graph : state->graph, q->stream);
+  if (call->in_order && !state->ordered_graph)
+    TRY(gpu_make_graph(q->gpu, s, true, state->table, NULL, &state->ordered_graph));
+  return CU(&q->gpu->cu, GraphLaunch, call->in_order ? state->ordered_graph : state->graph,
+            q->stream);
 }
 
 void gpu_forget(device_queue *queue, void *opaque) {

@@ -45,8 +45,10 @@ static int entry_for(sharing *s, const int64_t *values) {
   const int *known = map_get_bytes(&s->entries, values, size);
   if (known) return *known;
   int at = s->kernels[0]->entries.count;
-  map_put_bytes(&s->entries, arena_copy(s->arena, values, size, 1), size, arena_copy(s->arena, &at, 1, sizeof at));
-  for (int k = 0; k < s->count; k++) PUSH(s->arena, s->kernels[k]->entries, (table_entry){ENTRY_LITERAL, values[k]});
+  map_put_bytes(&s->entries, arena_copy(s->arena, values, size, 1), size,
+                arena_copy(s->arena, &at, 1, sizeof at));
+  for (int k = 0; k < s->count; k++)
+    PUSH(s->arena, s->kernels[k]->entries, (table_entry){ENTRY_LITERAL, values[k]});
   return at;
 }
 
@@ -54,10 +56,12 @@ static void fill_hole(sharing *s, text *out, int kind, int64_t *values) {
   bool agree = true;
   for (int k = 1; k < s->count; k++) agree &= values[k] == values[0];
   if (agree) {
-    text_printf(out, kind == HOLE_NUMBER ? "(int64_t)%" PRIu64 "U" : "over_constant<%" PRIu64 ">{}", (uint64_t)values[0]);
+    text_printf(out, kind == HOLE_NUMBER ? "(int64_t)%" PRIu64 "U" : "over_constant<%" PRIu64 ">{}",
+                (uint64_t)values[0]);
     return;
   }
-  text_printf(out, kind == HOLE_NUMBER ? "table[%d]" : "over_size{table[%d], ", entry_for(s, values));
+  text_printf(out, kind == HOLE_NUMBER ? "table[%d]" : "over_size{table[%d], ",
+              entry_for(s, values));
   if (kind == HOLE_NUMBER) return;
   for (int k = 0; k < s->count; k++) values[k] = magic_for(values[k]);
   text_printf(out, "table[%d]}", entry_for(s, values));

@@ -1,27 +1,44 @@
 // Picks the tiles that a contraction is compiled with, and fits their rings into shared memory.
 #include "cuda/tiling.h"
 
-enum { UNIT = 128, STRIP = 32, MOST_STAGES = 8, MOST_SPLIT_SUMS = 32, THREADS = 256, DILATION_STEP = 5 };
+enum {
+  UNIT = 128,
+  STRIP = 32,
+  MOST_STAGES = 8,
+  MOST_SPLIT_SUMS = 32,
+  THREADS = 256,
+  DILATION_STEP = 5
+};
 
 // Rows, columns, and teams down and across, from the largest. Columns of 0 stand for all, up to 32.
-static const tile_shape WARPGROUP_NARROW[] = {{512, 0, 1, 1}, {256, 0, 1, 1}, {128, 0, 1, 1}, {64, 0, 1, 1}, {0}};
-static const tile_shape WARPGROUP_WIDE[] = {{256, 64, 1, 1}, {128, 128, 1, 1}, {128, 96, 1, 1}, {128, 64, 1, 1},
-                                            {64, 64, 1, 1},  {64, 32, 1, 1},   {0}};
+static const tile_shape WARPGROUP_NARROW[] = {
+    {512, 0, 1, 1}, {256, 0, 1, 1}, {128, 0, 1, 1}, {64, 0, 1, 1}, {0}};
+static const tile_shape WARPGROUP_WIDE[] = {{256, 64, 1, 1},
+                                            {128, 128, 1, 1},
+                                            {128, 96, 1, 1},
+                                            {128, 64, 1, 1},
+                                            {64, 64, 1, 1},
+                                            {64, 32, 1, 1},
+                                            {0}};
 static const tile_shape WARP_NARROW[] = {{256, 0, 8, 1}, {128, 0, 8, 1}, {32, 0, 2, 1}, {0}};
-static const tile_shape WARP_WIDE[] = {{128, 128, 4, 2}, {128, 64, 4, 2}, {64, 64, 4, 2}, {32, 32, 2, 1}, {16, 32, 1, 1}, {0}};
+static const tile_shape WARP_WIDE[] = {{128, 128, 4, 2}, {128, 64, 4, 2}, {64, 64, 4, 2},
+                                       {32, 32, 2, 1},   {16, 32, 1, 1},  {0}};
 
 int tiling_lanes(sym columns) { return columns->hi <= 8 ? 2 : columns->hi <= 16 ? 4 : 8; }
 
 int tiling_budget(const gpu_target *target, int entries) {
   enum { RESERVED = 1024, OWN = 1200, LATER_ENTRIES = 64, ROOMY = 160 << 10 };
-  int whole = target->shared_bytes < ROOMY ? target->shared_bytes : (target->shared_bytes - RESERVED) / 2;
+  int whole =
+      target->shared_bytes < ROOMY ? target->shared_bytes : (target->shared_bytes - RESERVED) / 2;
   return whole - (int)round_up(OWN + 8 * (entries + LATER_ENTRIES), 1024);
 }
 
 static int64_t a_bytes(const product_tiling *t, const tile_shape *s) {
   // A stage must hold a pair's staged loads. Without a window it has B's bytes for those too.
-  if (t->window_axes) return max64(round_up(tile_pixels(t, s->rows) * t->pitch, 1024), t->staged_bytes);
-  return (int64_t)s->units * UNIT * max64(s->rows, ceil_div(t->staged_bytes, (int64_t)s->units * UNIT) - s->columns);
+  if (t->window_axes)
+    return max64(round_up(tile_pixels(t, s->rows) * t->pitch, 1024), t->staged_bytes);
+  return (int64_t)s->units * UNIT *
+         max64(s->rows, ceil_div(t->staged_bytes, (int64_t)s->units * UNIT) - s->columns);
 }
 
 static int64_t b_bytes(const product_tiling *t, const tile_shape *s) {
@@ -33,9 +50,12 @@ static bool fit_rows(const product_tiling *t, tile_shape *s, int64_t length, int
   int64_t units = ceil_div(length, UNIT), each = (int64_t)(s->rows + s->columns) * UNIT;
   s->units = (int)ceil_div(tile_layers(t, s), UNIT / STRIP);
   // Steps cost time, so small tiles take several units at once, unless that adds many zeros.
-  while (2L * s->units * each * (runs_on ? 4 : 3) <= budget && round_up(units, 2L * s->units) * 7 <= units * 8) s->units *= 2;
+  while (2L * s->units * each * (runs_on ? 4 : 3) <= budget &&
+         round_up(units, 2L * s->units) * 7 <= units * 8)
+    s->units *= 2;
   int64_t wanted = max64(ceil_div(units, s->units), 1) * (runs_on ? 3 : 1);
-  s->a_stages = s->b_stages = (int)min64(min64(budget / (a_bytes(t, s) + b_bytes(t, s)), wanted), MOST_STAGES);
+  s->a_stages = s->b_stages =
+      (int)min64(min64(budget / (a_bytes(t, s) + b_bytes(t, s)), wanted), MOST_STAGES);
   return s->a_stages >= min64(wanted, 2 + runs_on);
 }
 
@@ -49,19 +69,23 @@ static bool repeats(const product_tiling *t, const loop_kernel *k, int64_t units
   return false;
 }
 
-static bool fit_patch(const product_tiling *t, tile_shape *s, const loop_kernel *k, int64_t length, int budget) {
+static bool fit_patch(const product_tiling *t, tile_shape *s, const loop_kernel *k, int64_t length,
+                      int budget) {
   enum { MOST_UNROLLED = 112, LARGEST_STEP = 48 << 10 };
   bool runs_on = t->math == MATH_WARPGROUP;
   int64_t loads = ceil_div(length, t->pitch);
   for (s->units = t->taps; s->units; s->units--) {
     if (!repeats(t, k, s->units) || s->units * t->pitch % (STRIP * tile_layers(t, s)) ||
-        s->units * t->pitch / STRIP * max64(s->rows / 64, 1) > MOST_UNROLLED || b_bytes(t, s) > LARGEST_STEP)
+        s->units * t->pitch / STRIP * max64(s->rows / 64, 1) > MOST_UNROLLED ||
+        b_bytes(t, s) > LARGEST_STEP)
       continue;
     int64_t per_load = t->taps / s->units, steps = loads * per_load;
     s->a_stages = (int)min64(loads + runs_on, per_load == 1 && loads > 1 ? 3 : 2);
-    s->b_stages = (int)min64(min64((budget - s->a_stages * a_bytes(t, s)) / b_bytes(t, s), steps), MOST_STAGES);
+    s->b_stages = (int)min64(min64((budget - s->a_stages * a_bytes(t, s)) / b_bytes(t, s), steps),
+                             MOST_STAGES);
     // Where both operands come in the same groups of copies, A must not fall behind.
-    if (!runs_on && loads > s->a_stages) s->b_stages = (int)min64(s->b_stages, (s->a_stages - 1) * per_load + 1);
+    if (!runs_on && loads > s->a_stages)
+      s->b_stages = (int)min64(s->b_stages, (s->a_stages - 1) * per_load + 1);
     if (s->b_stages < min64(steps, 3)) continue;
     int64_t spare = budget - s->a_stages * a_bytes(t, s) - s->b_stages * b_bytes(t, s);
     if (runs_on) s->a_stages = (int)min64(s->a_stages + spare / a_bytes(t, s), max64(loads, 4));
@@ -74,7 +98,8 @@ static bool fit_patch(const product_tiling *t, tile_shape *s, const loop_kernel 
 static bool is_wanted(const product_tiling *t, const tile_shape *s, sym columns) {
   bool wide = columns->hi > 64, by_96 = sym_is_const(columns) && columns->value.i % 96 == 0;
   if (s->columns == 96) return by_96 && (!t->window_axes || columns->value.i % 128);
-  bool pads_much = t->math == MATH_WARPGROUP && by_96 && round_up(columns->hi, 128) * 3 >= columns->hi * 4;
+  bool pads_much =
+      t->math == MATH_WARPGROUP && by_96 && round_up(columns->hi, 128) * 3 >= columns->hi * 4;
   if (s->columns == 128) return wide && !pads_much && t->math != MATH_SPLIT;
   if (s->rows >= 256 && (t->count || (t->math == MATH_WARPGROUP && !t->window_axes))) return false;
   if (s->rows >= 256) return s->rows * s->columns <= 8192 || (s->columns == 64 && !wide);
@@ -105,17 +130,20 @@ static void list_tiles(product_tiling *t, const loop_kernel *k, const sym *sizes
     tile_shape s = *list;
     if (!s.columns) s.columns = 4 * tiling_lanes(columns);
     if (!is_wanted(t, &s, columns)) continue;
-    bool fits = t->window_axes ? fit_patch(t, &s, k, length, budget) : fit_rows(t, &s, length, budget);
+    bool fits =
+        t->window_axes ? fit_patch(t, &s, k, length, budget) : fit_rows(t, &s, length, budget);
     if (!fits) continue;
     // A larger tile goes if this one covers the rows as well, or far more closely.
-    while (t->count && use_of(t, t->tiles[t->count - 1].rows, sizes + SIZE_BOX) < 0.6 * use_of(t, s.rows, sizes + SIZE_BOX))
+    while (t->count && use_of(t, t->tiles[t->count - 1].rows, sizes + SIZE_BOX) <
+                           0.6 * use_of(t, s.rows, sizes + SIZE_BOX))
       t->count--;
     t->tiles[t->count++] = s;
   }
 }
 
 // Takes the longest pitch that pads the channels little, and leaves room for a large tile.
-static bool try_window(product_tiling *t, const loop_kernel *k, const sliding_window *w, const sym *sizes, int budget) {
+static bool try_window(product_tiling *t, const loop_kernel *k, const sliding_window *w,
+                       const sym *sizes, int budget) {
   int64_t length = sizes[SIZE_BYTES]->value.i;
   product_tiling best = {0};
   t->window_axes = w->axes;
@@ -128,9 +156,11 @@ static bool try_window(product_tiling *t, const loop_kernel *k, const sliding_wi
     t->taps = (int)round_up(w->taps, t->pitch == 16 ? 2 : 1);
     list_tiles(t, k, sizes, budget);
     const tile_shape *mine = t->tiles, *its = best.tiles;
-    if (t->count && (t->pitch == 16 || mine->rows * mine->columns > its->rows * its->columns)) best = *t;
+    if (t->count && (t->pitch == 16 || mine->rows * mine->columns > its->rows * its->columns))
+      best = *t;
   }
-  if (!best.count || use_of(&best, best.tiles[best.count - 1].rows, sizes + SIZE_BOX) < 0.5) return false;
+  if (!best.count || use_of(&best, best.tiles[best.count - 1].rows, sizes + SIZE_BOX) < 0.5)
+    return false;
   *t = best;
   return true;
 }
@@ -152,7 +182,8 @@ static void add_up_needs(product_tiling *t, int64_t length) {
     int64_t rings = s->a_stages * a_bytes(t, s) + s->b_stages * b_bytes(t, s);
     t->widest = (int)max64(t->widest, s->columns);
     t->sums = (int)max64(t->sums, sums);
-    t->ring_bytes = (int)max64(t->ring_bytes, max64(rings, tile_layers(t, s) > 1 ? sums * THREADS * 4 : 0));
+    t->ring_bytes =
+        (int)max64(t->ring_bytes, max64(rings, tile_layers(t, s) > 1 ? sums * THREADS * 4 : 0));
     bool is_long = length > t->pitch && length * t->taps >= 16L * UNIT;
     if (is_long && sums <= MOST_SPLIT_SUMS) t->split_sums = (int)max64(t->split_sums, sums);
   }
@@ -163,13 +194,16 @@ static void describe_sizes(const loop_kernel *k, int window_axes, int element_by
   sym_pool *pool = k->a.address->pool;
   sizes[SIZE_OUTER] = sym_product(pool, first, k->shape.at);
   sizes[SIZE_COLUMNS] = k->shape.at[column];
-  sizes[SIZE_BYTES] = sym_scale(window_axes ? k->reduced.at[k->reduced.count - 1] : ir_size(pool, &k->reduced), element_bytes);
-  for (int d = 0; d < MOST_WINDOW_AXES; d++) sizes[SIZE_BOX + d] = d < window_axes ? k->shape.at[first + d] : sym_int(pool, 1);
+  sizes[SIZE_BYTES] =
+      sym_scale(window_axes ? k->reduced.at[k->reduced.count - 1] : ir_size(pool, &k->reduced),
+                element_bytes);
+  for (int d = 0; d < MOST_WINDOW_AXES; d++)
+    sizes[SIZE_BOX + d] = d < window_axes ? k->shape.at[first + d] : sym_int(pool, 1);
   if (!window_axes) sizes[SIZE_BOX] = sym_product(pool, column - first, k->shape.at + first);
 }
 
-void tiling_plan(product_tiling *t, const gpu_target *target, const sliding_window *w, const loop_kernel *k,
-                 int budget, sym *sizes) {
+void tiling_plan(product_tiling *t, const gpu_target *target, const sliding_window *w,
+                 const loop_kernel *k, int budget, sym *sizes) {
   product_tiling flat = *t;
   describe_sizes(k, w->axes, t->element_bytes, sizes);
   if (!w->axes || !try_window(t, k, w, sizes, budget)) {

@@ -13,7 +13,14 @@ typedef struct {
 
 text weights_key(arena *a, const loop_kernel *k, const weight_layout *layout) {
   loop_weights w = loop_describe_weights(k);
-  int64_t head[] = {(int64_t)(uintptr_t)w.data, w.type, k->a.buffer->type, w.taps, w.inner, w.columns, w.inner_stride, w.column_stride};
+  int64_t head[] = {(int64_t)(uintptr_t)w.data,
+                    w.type,
+                    k->a.buffer->type,
+                    w.taps,
+                    w.inner,
+                    w.columns,
+                    w.inner_stride,
+                    w.column_stride};
   text key = {.arena = a};
   text_append(&key, head, sizeof head);
   text_append(&key, layout, sizeof *layout);
@@ -25,8 +32,10 @@ text weights_key(arena *a, const loop_kernel *k, const weight_layout *layout) {
 static void write_chunk(dtype type, const float *from, void *to) {
   uint16_t *narrow = to;
   if (type == DTYPE_F32) memcpy(to, from, CHUNK);
-  for (int k = 0; type == DTYPE_F16 && k < CHUNK / 2; k++) narrow[k] = half_from_float(saturate(from[k], HALF_LARGEST));
-  for (int k = 0; type == DTYPE_BF16 && k < CHUNK / 2; k++) narrow[k] = bfloat_from_float(saturate(from[k], BFLOAT_LARGEST));
+  for (int k = 0; type == DTYPE_F16 && k < CHUNK / 2; k++)
+    narrow[k] = half_from_float(saturate(from[k], HALF_LARGEST));
+  for (int k = 0; type == DTYPE_BF16 && k < CHUNK / 2; k++)
+    narrow[k] = bfloat_from_float(saturate(from[k], BFLOAT_LARGEST));
 }
 
 // `row` is the column's place in each unit of the batch.
@@ -35,8 +44,11 @@ static void pack_column(const pack_job *job, const float *column, int64_t batch,
   int64_t size = (int64_t)dtype_size(job->type), swizzle = row * l->pitch >> 3 & (l->pitch - CHUNK);
   for (int64_t unit = 0; unit < l->units; unit++) {
     char *to = job->packed + ((batch * l->units + unit) * l->columns + row) * l->pitch;
-    const float *from = column + (l->taps ? unit % l->taps * job->tap_pitch + unit / l->taps * l->pitch / size : unit * l->pitch / size);
-    for (int64_t byte = 0; byte < l->pitch; byte += CHUNK, from += CHUNK / size) write_chunk(job->type, from, to + (byte ^ swizzle));
+    const float *from =
+        column + (l->taps ? unit % l->taps * job->tap_pitch + unit / l->taps * l->pitch / size
+                          : unit * l->pitch / size);
+    for (int64_t byte = 0; byte < l->pitch; byte += CHUNK, from += CHUNK / size)
+      write_chunk(job->type, from, to + (byte ^ swizzle));
   }
 }
 
@@ -55,10 +67,12 @@ static void pack_group(void *argument, int64_t task, int thread) {
   }
 }
 
-void weights_pack(arena *a, pool *threads, const loop_kernel *k, const weight_layout *layout, void *packed) {
+void weights_pack(arena *a, pool *threads, const loop_kernel *k, const weight_layout *layout,
+                  void *packed) {
   pack_job job = {loop_describe_weights(k), *layout, k->a.buffer->type, .packed = packed};
   job.length = layout->units * layout->pitch / (int64_t)dtype_size(job.type);
-  job.tap_pitch = layout->taps ? job.length / layout->taps : k->reduced.at[k->reduced.count - 1]->value.i;
-  job.columns = NEW(a, float, job.length * pool_threads(threads));
+  job.tap_pitch =
+      layout->taps ? job.length / layout->taps : k->reduced.at[k->reduced.count - 1]->value.i;
+  job.columns = NEW(a, float, job.length *pool_threads(threads));
   pool_run(threads, layout->batches * layout->columns / (4 * layout->lanes), pack_group, &job);
 }

@@ -11,11 +11,14 @@ typedef struct {
   int64_t taps;  // with a window, the units for each `pitch` bytes of channels; else 0
 } weight_layout;
 
-static inline int64_t weight_bytes(const weight_layout *l) { return l->batches * l->units * l->columns * l->pitch; }
+static inline int64_t weight_bytes(const weight_layout *l) {
+  return l->batches * l->units * l->columns * l->pitch;
+}
 
 // Bytes that are equal for two kernels exactly if they can share their packed weights.
 text weights_key(arena *a, const loop_kernel *k, const weight_layout *layout);
 // Runs under arena_try, and takes its working memory from `a`.
-void weights_pack(arena *a, pool *threads, const loop_kernel *k, const weight_layout *layout, void *packed);
+void weights_pack(arena *a, pool *threads, const loop_kernel *k, const weight_layout *layout,
+                  void *packed);
 
 #endif

@@ -9,7 +9,8 @@ static int64_t shift_between(const loop_kernel *k, int tap, int row) {
   sym shift = sym_exact_div(loop_stride(k->a.address, tap), loop_stride(k->a.address, row));
   if (!shift || !sym_is_const(shift) || llabs(shift->value.i) > LONGEST_SPAN) return 0;
   EACH(bound, k->bounds)
-    if (loop_stride(bound->position, tap) != sym_mul(shift, loop_stride(bound->position, row))) return 0;
+    if (loop_stride(bound->position, tap) != sym_mul(shift, loop_stride(bound->position, row)))
+      return 0;
   return shift->value.i;
 }
 

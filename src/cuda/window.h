@@ -11,9 +11,9 @@ typedef struct {
   int axes; // the last row axes, along which it slides; 0 if there is no window
   int taps;
   int lowest[MOST_WINDOW_AXES], span[MOST_WINDOW_AXES]; // of the shifts
-  int dilation; // if the taps ascend along just one axis, or else 0
-  bool ascends;                                         // each tap lies after the one before
-  int axis_of[MAX_AXES], shift_of[MAX_AXES];            // per tap axis
+  int dilation;                              // if the taps ascend along just one axis, or else 0
+  bool ascends;                              // each tap lies after the one before
+  int axis_of[MAX_AXES], shift_of[MAX_AXES]; // per tap axis
 } sliding_window;
 
 sliding_window find_window(const loop_kernel *k);

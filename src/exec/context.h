@@ -30,7 +30,8 @@ status *context_run(context *c, const exec_call *call);
 
 // Calls `report` for each kernel of the last run, which must have been profiled and succeeded.
 void context_each_kernel(const context *c,
-                         void (*report)(void *user, const loop_kernel *k, double seconds, double flops, double moved),
+                         void (*report)(void *user, const loop_kernel *k, double seconds,
+                                        double flops, double moved),
                          void *user);
 
 // In fp32. If it is not `complete`, it counts only the work before the first size that depends on

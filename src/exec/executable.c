@@ -15,7 +15,8 @@ static void build(void *argument) {
   device *d = job->executable->device;
   ir_module *module = onnx_import(&job->result->arena, job->executable->model, job->witness);
   if (!d->lowering.plain)
-    passes_run(module, &(pass_options){d->head_multiple, d->largest_head, d->ordinal >= 0, executable_fold});
+    passes_run(module, &(pass_options){d->head_multiple, d->largest_head, d->ordinal >= 0,
+                                       executable_fold});
   loop_options lowering = d->lowering;
   lowering.steady_inputs = job->executable->steady_inputs;
   plan *p = plan_build(module, loop_lower(module, &lowering), (int)max64(d->lanes, 1));

@@ -8,7 +8,8 @@ enum { GPU_ALIGNMENT = 16 };
 
 #define LARGEST_BUFFER ((int64_t)1 << 46)
 #define MOST_SLACK ((int64_t)256 << 20)
-// Kernels over tensors this large fill a GPU alone, so running branches side by side only costs memory.
+// Kernels over tensors this large fill a GPU alone, so running branches side by side only costs
+// memory.
 #define LARGE_BUFFER ((int64_t)16 << 20)
 
 void block_free(context *c, block *b) {
@@ -16,7 +17,8 @@ void block_free(context *c, block *b) {
   *b = (block){0};
 }
 
-// A block that has grown since an earlier run gets room to spare, so that lengths which creep upwards seldom allocate.
+// A block that has grown since an earlier run gets room to spare, so that lengths which creep
+// upwards seldom allocate.
 static status *block_allocate(context *c, block *b, int64_t size, bool has_grown) {
   int64_t roomy = size + (has_grown ? min64(size / 2, MOST_SLACK) : 0) + PLAN_ALIGNMENT;
   void *memory = NULL;
@@ -111,7 +113,8 @@ static status *check_sizes(const frame *f, const plan_segment *s, const plan_buf
   return NULL;
 }
 
-// With `afresh`, for this call's sizes. Otherwise for the largest so far, if this call has a larger.
+// With `afresh`, for this call's sizes. Otherwise for the largest so far, if this call has a
+// larger.
 static bool update_placement(const frame *f, const plan_segment *s, placement *p, bool afresh) {
   const segment_state *state = &f->segments[s->id];
   bool changed = afresh;
@@ -120,7 +123,8 @@ static bool update_placement(const frame *f, const plan_segment *s, placement *p
     changed |= size > p->sizes[k];
     p->sizes[k] = afresh ? size : max64(size, p->sizes[k]);
   }
-  if (changed) p->total = plan_place_scratch(&s->scratch, p->sizes, state->in_order, p->offsets, state->work);
+  if (changed)
+    p->total = plan_place_scratch(&s->scratch, p->sizes, state->in_order, p->offsets, state->work);
   return changed;
 }
 

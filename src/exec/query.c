@@ -11,7 +11,8 @@ static exec_cost cost_of(search *s, const plan *p, const scalar *sizes) {
   const plan_segment *first = p->main->segments.items;
   exec_cost cost = {.complete = p->segments.count == 1};
   scalar *costs = NEW(&s->arena, scalar, first->costs.steps.count);
-  if (size_table_evaluate(&first->costs, s->variables, costs) < first->costs.steps.count) cost.flops = 0x1p63;
+  if (size_table_evaluate(&first->costs, s->variables, costs) < first->costs.steps.count)
+    cost.flops = 0x1p63;
   for (int k = 0; cost.flops < 0x1p63 && k < first->stage->kernels.count; k++)
     cost.flops += (double)costs[first->cost_slots[k][0]].i;
   EACH(b, p->main->source->buffers) {
@@ -22,7 +23,8 @@ static exec_cost cost_of(search *s, const plan *p, const scalar *sizes) {
   }
   double scratch = total_bytes(&first->scratch, sizes);
   int64_t *each = NEW(&s->arena, int64_t, first->scratch.count);
-  for (int k = 0; k < first->scratch.count; k++) each[k] = sizes[first->scratch.items[k].bytes_slot].i;
+  for (int k = 0; k < first->scratch.count; k++)
+    each[k] = sizes[first->scratch.items[k].bytes_slot].i;
   if (scratch < 0x1p60)
     scratch = (double)plan_place_scratch(&first->scratch, each, true,
                                          NEW(&s->arena, int64_t, first->scratch.count),

@@ -33,8 +33,12 @@ static status *run_segment(context *c, const plan_program *program, const plan_s
   if (is_first) TRY(run_bind_inputs(c));
   if (is_first && f->reuses_steady) return NULL;
   TRY(run_place(c, program, s));
-  device_call call = {state->sizes, f->variables, f->addresses, &state->device_state,
-                      c->call->profile ? state->seconds : NULL, state->in_order};
+  device_call call = {state->sizes,
+                      f->variables,
+                      f->addresses,
+                      &state->device_state,
+                      c->call->profile ? state->seconds : NULL,
+                      state->in_order};
   if (s->stage->kernels.count) TRY(c->device->launch(c->queue, s, &call));
   if (c->call->profile) add_costs(f, s);
   EACH(step, s->controls) {
@@ -72,7 +76,8 @@ static void fill_frame(void *argument) {
                                          .flops = NEW(a, double, kernels),
                                          .bytes = NEW(a, double, kernels)};
     for (int k = 0; k < 2; k++)
-      f->segments[s->id].placements[k] = (placement){NEW(a, int64_t, buffers), NEW(a, int64_t, buffers)};
+      f->segments[s->id].placements[k] =
+          (placement){NEW(a, int64_t, buffers), NEW(a, int64_t, buffers)};
   }
 }
 
@@ -115,7 +120,8 @@ static status *enter_frame(context *c, int number) {
   if (!c->call->profile) return NULL;
   EACH(s, f->plan->segments)
     for (int k = 0; k < (*s)->stage->kernels.count; k++)
-      f->segments[(*s)->id].seconds[k] = f->segments[(*s)->id].flops[k] = f->segments[(*s)->id].bytes[k] = 0;
+      f->segments[(*s)->id].seconds[k] = f->segments[(*s)->id].flops[k] =
+          f->segments[(*s)->id].bytes[k] = 0;
   return NULL;
 }
 
@@ -187,11 +193,13 @@ void context_destroy(context *c) {
 }
 
 void context_each_kernel(const context *c,
-                         void (*report)(void *user, const loop_kernel *k, double seconds, double flops, double moved),
+                         void (*report)(void *user, const loop_kernel *k, double seconds,
+                                        double flops, double moved),
                          void *user) {
   EACH(s, c->frame->plan->segments) {
     const segment_state *state = &c->frame->segments[(*s)->id];
     for (int k = 0; k < (*s)->stage->kernels.count; k++)
-      report(user, (*s)->stage->kernels.items[k], state->seconds[k], state->flops[k], state->bytes[k]);
+      report(user, (*s)->stage->kernels.items[k], state->seconds[k], state->flops[k],
+             state->bytes[k]);
   }
 }

@@ -39,7 +39,7 @@ typedef struct {
   uint64_t steady_key;
   int64_t *steady_axes; // per variable
   bool reuses_steady;   // in this run
-  block *scratch; // per program, for regions
+  block *scratch;       // per program, for regions
   // Per buffer:
   void **addresses;
   block *blocks;
@@ -54,7 +54,7 @@ struct context {
   frame *frame; // of the run in progress, or the last
   const exec_call *call;
   uint64_t runs;
-  block scratch; // of every variant's main program
+  block scratch;       // of every variant's main program
   block *host_outputs; // in host memory, for a GPU
 };
 

@@ -58,7 +58,7 @@ struct ir_node {
   ir_graph *graph;
   ir_kind kind;
   dtype type;
-  const char *origin; // the name of the ONNX node or tensor that it came from
+  const char *origin;  // the name of the ONNX node or tensor that it came from
   ir_origins absorbed; // those of the nodes that have been fused into it
   ir_axes shape, reduced;
   sym_list exprs;
@@ -74,7 +74,7 @@ struct ir_node {
   ir_nodes operands;         // tensors that are used whole
   ir_control *control;
   bool clears_nan; // of attention: a weight that is NaN counts as 0
-  bool narrow; // may be stored in 16 bits, or multiplied in less than float32
+  bool narrow;     // may be stored in 16 bits, or multiplied in less than float32
 };
 
 // Where an index that comes from data is checked.

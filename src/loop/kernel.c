@@ -61,7 +61,9 @@ sym loop_flops(const loop_kernel *k) {
 static sym bytes_along(const loop_kernel *k, const loop_buffer *b, uint32_t axes, dtype type) {
   sym points = sym_int(pool_of(k), 1);
   for (int d = 0; d < k->shape.count + k->reduced.count; d++)
-    if (axes >> d & 1) points = sym_mul(points, d < k->shape.count ? k->shape.at[d] : k->reduced.at[d - k->shape.count]);
+    if (axes >> d & 1)
+      points =
+          sym_mul(points, d < k->shape.count ? k->shape.at[d] : k->reduced.at[d - k->shape.count]);
   return sym_scale(sym_min(points, b->length), (int64_t)dtype_size(type));
 }
 
@@ -78,8 +80,11 @@ sym loop_bytes(const loop_kernel *k) {
   }
   const loop_operand *operands[] = {&k->a, &k->b, &k->v};
   for (int at = 0; at < COUNT_OF(operands) && operands[at]->buffer; at++)
-    total = sym_add(total, bytes_along(k, operands[at]->buffer, operands[at]->address->axes, k->a.buffer->type));
-  EACH(store, k->stores) total = sym_add(total, bytes_along(k, store->buffer, store->address->axes, store->buffer->type));
+    total = sym_add(total, bytes_along(k, operands[at]->buffer, operands[at]->address->axes,
+                                       k->a.buffer->type));
+  EACH(store, k->stores)
+    total =
+        sym_add(total, bytes_along(k, store->buffer, store->address->axes, store->buffer->type));
   return total;
 }
 

@@ -47,7 +47,8 @@ static sym forward_store(sym_rewriter *rewriter, sym e) {
 static bool can_host(const loop_kernel *k, const loop_buffer *b, const sym_list *loads) {
   if (k->stage != b->stage || k->kind == IR_SCATTER || k->stores.count == MOST_STORES) return false;
   // A sum of narrow integers wraps only when it is stored.
-  if (k->kind != IR_MAP && !dtype_is_float(k->node->type) && k->node->type != DTYPE_I64) return false;
+  if (k->kind != IR_MAP && !dtype_is_float(k->node->type) && k->node->type != DTYPE_I64)
+    return false;
   sym address = own_address(b);
   EACH(load, *loads) {
     const loop_buffer *source = loop_source(*load);
@@ -69,7 +70,9 @@ static loop_kernel *find_host(const lowering *l, const loop_buffer *b, sym value
     loop_kernel *writer = loop_source(*load)->writer;
     if (!writer || writer->stage != b->stage) continue;
     if (!last || writer->order > last->order) last = writer;
-    if (writer->kind == IR_CONTRACT && !map_get(&l->was_read, writer) && can_host(writer, b, &loads)) movable = writer;
+    if (writer->kind == IR_CONTRACT && !map_get(&l->was_read, writer) &&
+        can_host(writer, b, &loads))
+      movable = writer;
   }
   *is_last = last && can_host(last, b, &loads);
   return *is_last ? last : movable;
@@ -96,7 +99,8 @@ static bool try_attach(lowering *l, loop_buffer *b, const loop_buffer *as_read, 
   value = lower_tidy_loads(sym_substitute(value, index.at));
   value = sym_rewrite(value, forward_store, host);
   if (as_read != b) address = lower_address(b, &index);
-  if (sym_cost(value) > LARGEST_COST || (as_read != b && sym_cost(address) > LARGEST_TRANSPOSE)) return false;
+  if (sym_cost(value) > LARGEST_COST || (as_read != b && sym_cost(address) > LARGEST_TRANSPOSE))
+    return false;
   add_store(l, host, b, address, value);
   if (!is_last) move_to_end(l, host);
   return true;
@@ -254,7 +258,8 @@ static void separate_outputs(ir_graph *g) {
   EACH(output, g->outputs) {
     ir_node *x = *output;
     bool is_rounded = dtype_is_float(x->type) && dtype_size(x->type) == 2;
-    if (x->kind < IR_MAP || x->kind > IR_ATTENTION || x->kind == IR_SPREAD || is_rounded || map_get(&seen, x)) {
+    if (x->kind < IR_MAP || x->kind > IR_ATTENTION || x->kind == IR_SPREAD || is_rounded ||
+        map_get(&seen, x)) {
       ir_axes index = ir_positions(&x->shape, 0);
       sym value = ir_at(x, &index);
       g->known = (map){.arena = g->module->arena};
@@ -307,7 +312,8 @@ static loop_program *lower_graph(const ir_graph *g, const loop_options *options,
   arena *a = g->module->arena;
   map empty = {.arena = a};
   lowering l = {options, buffer_count, a,     g->module->pool, NEW(a, loop_program, 1),
-                {0},     empty,        empty, empty, empty, empty, empty, empty};
+                {0},     empty,        empty, empty,           empty,
+                empty,   empty,        empty};
   l.program->graph = g;
   separate_outputs((ir_graph *)g);
   lower_find_stages(&l);

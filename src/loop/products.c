@@ -82,7 +82,9 @@ static int axis_using(sym load, int loop_axis) {
 
 // A map with a kernel of its own and no other reader is computed straight into the copy.
 static bool is_only_for_copy(lowering *l, const ir_node *x) {
-  if (x->kind != IR_MAP || x->exprs.items[0]->flags & SYM_HAS_CHECK || map_get(&l->whole, x) || map_get(&l->readers, x) == x) return false;
+  if (x->kind != IR_MAP || x->exprs.items[0]->flags & SYM_HAS_CHECK || map_get(&l->whole, x) ||
+      map_get(&l->readers, x) == x)
+    return false;
   const loop_kernel *writer = lower_buffer_of(l, x)->writer;
   return writer->node == x && writer->kind == IR_MAP;
 }
@@ -118,7 +120,13 @@ static loop_operand padded_copy(lowering *l, const loop_kernel *k, sym load, con
   ir_push(&index, d->inner < 0 ? zero : sym_index(d->inner, padded));
 
   dtype type = d->type ? d->type : DTYPE_F32;
-  const void *key[] = {x, extent, padded, sym_int(l->pool, axis), sym_int(l->pool, type), sym_int(l->pool, k->stage), axis < 0 ? NULL : shape.at[axis]};
+  const void *key[] = {x,
+                       extent,
+                       padded,
+                       sym_int(l->pool, axis),
+                       sym_int(l->pool, type),
+                       sym_int(l->pool, k->stage),
+                       axis < 0 ? NULL : shape.at[axis]};
   loop_buffer *copy = map_get_bytes(&l->copies, key, sizeof key);
   if (!copy) {
     copy = lower_new_buffer(l, x, BUFFER_TEMPORARY, type, &shape);

@@ -1,6 +1,6 @@
 // softmax(f(Q K)) V -> attention, which never stores the scores. f is any element-wise function:
-// a scale, a mask, a bias. Constant factors of Q and K join f. So, on a GPU, does a mask that is made
-// from tensors of one axis each: it is cheaper to work out than to load.
+// a scale, a mask, a bias. Constant factors of Q and K join f. So, on a GPU, does a mask that is
+// made from tensors of one axis each: it is cheaper to work out than to load.
 #include <math.h>
 
 #include "passes/passes.h"
@@ -28,10 +28,14 @@ static bool is_matrix_product(const ir_node *x) {
          !sym_uses_axis(x->exprs.items[1], x->shape.count - 2);
 }
 
-// If e is a load, but 0 where that is NaN, the load. PyTorch guards against rows that are all masked so.
+// If e is a load, but 0 where that is NaN, the load. PyTorch guards against rows that are all
+// masked so.
 static sym unless_nan(sym e) {
   sym load = sym_is_op(e, OP_SELECT) ? e->args[1] : e;
-  return load->kind == SYM_LOAD && e == sym_select(sym_eq(load, load), load, sym_like(load, 0)) && e != load ? load : NULL;
+  return load->kind == SYM_LOAD && e == sym_select(sym_eq(load, load), load, sym_like(load, 0)) &&
+                 e != load
+             ? load
+             : NULL;
 }
 
 // Q or K without its constant factor, by which `product` is multiplied instead.
@@ -42,7 +46,8 @@ static sym without_scale(sym load, sym *product) {
   if (!plain || !isnormal((float)scale->value.f)) return load;
   ir_axes index = ir_load_index(inner ? inner : load);
   const ir_node *operand = ir_source(load);
-  ir_node *view = ir_map(operand->graph, operand->type, &operand->shape, inner ? sym_substitute(plain, index.at) : plain);
+  ir_node *view = ir_map(operand->graph, operand->type, &operand->shape,
+                         inner ? sym_substitute(plain, index.at) : plain);
   index = ir_load_index(load);
   *product = sym_mul(*product, scale);
   return ir_load(view, &index);
@@ -65,7 +70,9 @@ static sym with_masks_opened(sym score, int query, int key) {
   enum { DEEPEST = 8, LARGEST_COST = 32 };
   mask_opener opener = {1U << query | 1U << key, DEEPEST};
   sym opened = sym_rewrite(score, open_mask, &opener);
-  return opener.budget >= 0 && sym_cost(opened) <= LARGEST_COST && !(opened->flags & SYM_HAS_CHECK) ? opened : score;
+  return opener.budget >= 0 && sym_cost(opened) <= LARGEST_COST && !(opened->flags & SYM_HAS_CHECK)
+             ? opened
+             : score;
 }
 
 static void visit(ir_node *x, void *argument) {
@@ -90,7 +97,8 @@ static void visit(ir_node *x, void *argument) {
     if (!product || !is_matrix_product(product) || !is_head_size(f, product->reduced.at[0]))
       continue;
     sym result = sym_result(own.at[0]->pool, DTYPE_F32, 0);
-    sym q = without_scale(product->exprs.items[0], &result), k = without_scale(product->exprs.items[1], &result);
+    sym q = without_scale(product->exprs.items[0], &result),
+        k = without_scale(product->exprs.items[1], &result);
     ir_push(&index, sym_index(last + 2, product->reduced.at[0]));
     sym score = sym_substitute(sym_replace(softmax->exprs.items[0], *load, result), index.at);
     sym exprs[] = {f->options->is_wide ? with_masks_opened(score, last - 1, last + 1) : score,

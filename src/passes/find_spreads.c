@@ -1,5 +1,5 @@
-// sum((x - sum(x) / n)^2) -> the spread of that sum's terms, which is found in the same pass over x.
-// Instance and group norms are made of these.
+// sum((x - sum(x) / n)^2) -> the spread of that sum's terms, which is found in the same pass over
+// x. Instance and group norms are made of these.
 #include "passes/passes.h"
 
 // The sum of which `mean` is the mean at x's own position, or NULL.
@@ -8,8 +8,9 @@ static ir_node *sum_behind(const ir_node *x, sym mean) {
   if (!sym_is_op(mean, OP_DIV) || mean->args[0]->kind != SYM_LOAD) return NULL;
   ir_node *sum = ir_source(mean->args[0]);
   ir_axes own = ir_positions(&x->shape, 0);
-  bool fits = sum->kind == IR_REDUCE && sum->op == OP_ADD && sum->type == x->type && sum->after == x->after &&
-              ir_same_axes(&sum->shape, &x->shape) && ir_same_axes(&sum->reduced, &x->reduced) &&
+  bool fits = sum->kind == IR_REDUCE && sum->op == OP_ADD && sum->type == x->type &&
+              sum->after == x->after && ir_same_axes(&sum->shape, &x->shape) &&
+              ir_same_axes(&sum->reduced, &x->reduced) &&
               mean->args[1] == sym_cast(ir_size(mean->pool, &x->reduced), mean->type);
   return fits && mean->args[0] == ir_load(sum, &own) ? sum : NULL;
 }

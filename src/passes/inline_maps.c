@@ -33,7 +33,9 @@ static bool is_better_on_product(const consumer *c, const ir_node *x) {
   ir_collect_sources(x, &sources);
   sym_pool *pool = x->graph->module->pool;
   EACH(source, sources)
-    if ((*source)->kind == IR_CONTRACT && ir_size(pool, &(*source)->shape) == ir_size(pool, &x->shape)) return true;
+    if ((*source)->kind == IR_CONTRACT &&
+        ir_size(pool, &(*source)->shape) == ir_size(pool, &x->shape))
+      return true;
   return false;
 }
 
@@ -42,8 +44,8 @@ static bool has_weights(const ir_node *x) {
   return b && (ir_is_view(b) ? ir_source(b->exprs.items[0]) : b)->kind == IR_CONSTANT;
 }
 
-// Whether x joins a layer's product with another tensor as large, and its consumer comes only after more
-// products. One tensor that waits for those is less to keep, and to read, than two.
+// Whether x joins a layer's product with another tensor as large, and its consumer comes only after
+// more products. One tensor that waits for those is less to keep, and to read, than two.
 static bool is_better_done_early(const consumer *c, const ir_node *x) {
   if (map_get_index(&c->epochs, x) == map_get_index(&c->epochs, c->node)) return false;
   ir_nodes sources = {0};
@@ -51,7 +53,9 @@ static bool is_better_done_early(const consumer *c, const ir_node *x) {
   sym_pool *pool = x->graph->module->pool;
   int large = 0, products = 0;
   EACH(source, sources) {
-    if ((*source)->kind == IR_CONSTANT || ir_size(pool, &(*source)->shape) != ir_size(pool, &x->shape)) continue;
+    if ((*source)->kind == IR_CONSTANT ||
+        ir_size(pool, &(*source)->shape) != ir_size(pool, &x->shape))
+      continue;
     large++;
     products += has_weights(*source);
   }
@@ -64,7 +68,9 @@ static bool is_worth_inlining(sym load, void *argument) {
   sym value = x->exprs.items[0];
   bool wanted = map_get_index(&c->uses, x) == 1 || map_get(&c->repeated, x);
   // One operation is cheaper to repeat for every element of a broadcast than to launch.
-  bool is_slight = pass_scaled_load(x, NULL) || (sym_is_op(value, OP_ADD) && value->args[0]->kind == SYM_LOAD && sym_is_const(value->args[1]));
+  bool is_slight =
+      pass_scaled_load(x, NULL) || (sym_is_op(value, OP_ADD) && value->args[0]->kind == SYM_LOAD &&
+                                    sym_is_const(value->args[1]));
   if (!wanted || (!is_slight && c->elements > 2 * estimate(x->graph, &x->shape))) return false;
   if (is_better_on_product(c, x) || is_better_done_early(c, x)) return false;
   // An element that is padding must not fail the run with an index that nobody asked for.
@@ -115,7 +121,8 @@ static bool is_shift(const ir_node *x) {
 }
 
 void pass_inline_maps(ir_graph *g, const pass_options *options) {
-  consumer c = {pass_count_uses(g), {g->module->arena}, {g->module->arena}, .is_wide = options->is_wide};
+  consumer c = {
+      pass_count_uses(g), {g->module->arena}, {g->module->arena}, .is_wide = options->is_wide};
   int epoch = 0;
   EACH(x, g->nodes) {
     if ((*x)->kind == IR_CONTRACT) protect_operands(*x, &c.uses);

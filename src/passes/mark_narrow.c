@@ -73,11 +73,14 @@ static bool grows_fast(sym e) {
          (sym_is_op(e, OP_MUL) && e->args[0] == e->args[1]);
 }
 
-static double typical_size(const ir_node *x) { return sym_estimate(ir_size(x->graph->module->pool, &x->shape), NULL); }
+static double typical_size(const ir_node *x) {
+  return sym_estimate(ir_size(x->graph->module->pool, &x->shape), NULL);
+}
 
 // Maps that are stored in float32 though they follow a product. One that is broadcast, such as a
-// style's scale, is small, and its error would be in every element. A transformer's residual stream,
-// which a norm and the next sum read, would gather an error from each layer, and may outgrow float16.
+// style's scale, is small, and its error would be in every element. A transformer's residual
+// stream, which a norm and the next sum read, would gather an error from each layer, and may
+// outgrow float16.
 static map find_worth_keeping(const ir_graph *g) {
   enum { BROADCAST = 16 };
   map kept = {.arena = g->module->arena}, normalized = kept, added = kept;
@@ -88,9 +91,11 @@ static map find_worth_keeping(const ir_graph *g) {
     double size = is_map ? typical_size(*x) : 0;
     EACH(source, sources) {
       if ((*source)->kind != IR_MAP) continue;
-      if ((*x)->kind == IR_NORMALIZE && (*x)->norm < NORM_SOFTMAX) map_put(&normalized, *source, *x);
+      if ((*x)->kind == IR_NORMALIZE && (*x)->norm < NORM_SOFTMAX)
+        map_put(&normalized, *source, *x);
       if (is_map && sym_is_op((*x)->exprs.items[0], OP_ADD)) map_put(&added, *source, *x);
-      if ((map_get(&normalized, *source) && map_get(&added, *source)) || (is_map && size >= BROADCAST * typical_size(*source)))
+      if ((map_get(&normalized, *source) && map_get(&added, *source)) ||
+          (is_map && size >= BROADCAST * typical_size(*source)))
         map_put(&kept, *source, *x);
     }
   }
@@ -100,7 +105,8 @@ static map find_worth_keeping(const ir_graph *g) {
 static void mark_graph(ir_graph *g, void *exact) {
   // Values that are tested for equality, as an ArgMax does, may be computed roughly. Rounding them
   // as well would part equal ones and join close ones.
-  map compared = {.arena = g->module->arena}, phases = compared, kept = find_worth_keeping(g), rough = compared;
+  map compared = {.arena = g->module->arena}, phases = compared, kept = find_worth_keeping(g),
+      rough = compared;
   for (int k = g->nodes.count - 1; k >= 0; k--) {
     const ir_node *x = g->nodes.items[k];
     EACH(e, x->exprs) sym_rewrite(*e, mark_compared, &compared);

@@ -1,5 +1,5 @@
-// x W1 + b1, x W2 + b2, ... -> slices of x [W1 W2 ...] + [b1 b2 ...], which is one kernel that reads
-// x once. The Q, K and V of attention are such products.
+// x W1 + b1, x W2 + b2, ... -> slices of x [W1 W2 ...] + [b1 b2 ...], which is one kernel that
+// reads x once. The Q, K and V of attention are such products.
 #include "passes/passes.h"
 
 // Each piece starts at a multiple of this many columns, so that its rows stay aligned.
@@ -27,7 +27,7 @@ typedef struct {
 typedef struct {
   map readers; // by node: a list
   map uses;
-  map groups;  // by product
+  map groups; // by product
 } merger;
 
 // False unless `load` reads a constant of floats, at an address that is affine in `axes` alone.
@@ -43,7 +43,9 @@ static bool describe(sym load, const ir_axes *axes, strided *s) {
   for (int k = 0; k < axes->count; k++) {
     // A step of the position may be a step of a polynomial in other axes.
     sym stride = sym_is_const(axes->at[k]) ? sym_int(load->pool, 0) : NULL, rest;
-    if (!stride && axes->at[k]->kind == SYM_INDEX && !sym_split_axis(flat, (int)axes->at[k]->value.i, &stride, &rest)) return false;
+    if (!stride && axes->at[k]->kind == SYM_INDEX &&
+        !sym_split_axis(flat, (int)axes->at[k]->value.i, &stride, &rest))
+      return false;
     if (!stride) stride = sym_int(load->pool, 1);
     if (!sym_is_const(stride)) return false;
     s->strides[k] = stride->value.i;
@@ -56,13 +58,16 @@ static bool describe(sym load, const ir_axes *axes, strided *s) {
 static void find_bias(const merger *m, piece *p) {
   const ir_nodes *readers = map_get(&m->readers, p->product);
   ir_node *x = readers && map_get_index(&m->uses, p->product) == 1 ? readers->items[0] : NULL;
-  if (!x || x->kind != IR_MAP || x->type != p->product->type || !sym_is_op(x->exprs.items[0], OP_ADD)) return;
+  if (!x || x->kind != IR_MAP || x->type != p->product->type ||
+      !sym_is_op(x->exprs.items[0], OP_ADD))
+    return;
   const sym *terms = x->exprs.items[0]->args;
   for (int side = 0; side < 2; side++) {
     sym read = terms[side], bias = terms[1 - side];
     strided found;
     if (read->kind != SYM_LOAD || ir_source(read) != p->product || bias->kind != SYM_LOAD ||
-        ir_source(bias)->type != x->type || !describe(bias, &(ir_axes){1, {read->args[read->count - 1]}}, &found) ||
+        ir_source(bias)->type != x->type ||
+        !describe(bias, &(ir_axes){1, {read->args[read->count - 1]}}, &found) ||
         ir_size(read->pool, &x->shape) != ir_size(read->pool, &p->product->shape))
       continue;
     p->result = x;
@@ -78,7 +83,8 @@ static bool has_epilogue(const merger *m, const ir_node *x) {
   if (!readers || map_get_index(&m->uses, x) >= MANY_USES) return true;
   EACH(reader, *readers) {
     const ir_node *y = *reader;
-    if (y->kind == IR_MAP && !ir_is_view(y) && !pass_scaled_load(y, NULL) && ir_size(pool, &y->shape) == ir_size(pool, &x->shape))
+    if (y->kind == IR_MAP && !ir_is_view(y) && !pass_scaled_load(y, NULL) &&
+        ir_size(pool, &y->shape) == ir_size(pool, &x->shape))
       return true;
   }
   return false;
@@ -94,7 +100,9 @@ static bool make_piece(const merger *m, ir_node *x, piece *p) {
   if (x->kind != IR_CONTRACT) return false;
   ir_axes shape = weight_axes(x), axes = ir_positions(&shape, x->shape.count - 1);
   *p = (piece){x, x};
-  if (ir_static_size(&shape) <= 0 || !describe(x->exprs.items[1], &axes, &p->weights) || p->weights.constant->type != x->type) return false;
+  if (ir_static_size(&shape) <= 0 || !describe(x->exprs.items[1], &axes, &p->weights) ||
+      p->weights.constant->type != x->type)
+    return false;
   find_bias(m, p);
   return !has_epilogue(m, p->result);
 }
@@ -105,7 +113,9 @@ static bool can_join(const ir_node *a, const ir_node *b) {
          !memcmp(a->shape.at, b->shape.at, (size_t)(a->shape.count - 1) * sizeof(sym));
 }
 
-static int64_t columns_of(const piece *p) { return p->product->shape.at[p->product->shape.count - 1]->value.i; }
+static int64_t columns_of(const piece *p) {
+  return p->product->shape.at[p->product->shape.count - 1]->value.i;
+}
 
 static void find_groups(const ir_graph *g, merger *m) {
   arena *a = g->module->arena;
@@ -124,12 +134,15 @@ static void find_groups(const ir_graph *g, merger *m) {
 }
 
 // Copies along the axes from `axis` on, where `to` has the strides `steps`.
-static void copy(char *to, const int64_t *steps, const strided *from, int64_t at, const ir_axes *shape, const int *order, int axis) {
-  int64_t size = (int64_t)dtype_size(from->constant->type), k = order[axis], count = shape->at[k]->value.i;
+static void copy(char *to, const int64_t *steps, const strided *from, int64_t at,
+                 const ir_axes *shape, const int *order, int axis) {
+  int64_t size = (int64_t)dtype_size(from->constant->type), k = order[axis],
+          count = shape->at[k]->value.i;
   bool last = axis + 1 == shape->count, adjoin = last && steps[k] == 1 && from->strides[k] == 1;
   for (int64_t i = 0; i < (adjoin ? 1 : count); i++, to += steps[k] * size, at += from->strides[k])
     if (last)
-      memcpy(to, (const char *)from->constant->data + at * size, (size_t)(adjoin ? count * size : size));
+      memcpy(to, (const char *)from->constant->data + at * size,
+             (size_t)(adjoin ? count * size : size));
     else
       copy(to, steps, from, at, shape, order, axis + 1);
 }
@@ -141,7 +154,8 @@ static sym joined(const group *siblings, bool biases, ir_axes shape, const ir_ax
   int order[MAX_AXES];
   for (int k = 0; k < shape.count; k++) {
     int at = k;
-    for (; at && first->weights.strides[order[at - 1]] < first->weights.strides[k]; at--) order[at] = order[at - 1];
+    for (; at && first->weights.strides[order[at - 1]] < first->weights.strides[k]; at--)
+      order[at] = order[at - 1];
     order[at] = k;
   }
   shape.at[0] = sym_int(g->module->pool, siblings->columns);
@@ -156,7 +170,8 @@ static sym joined(const group *siblings, bool biases, ir_axes shape, const ir_ax
   EACH(p, siblings->pieces) {
     const strided *from = biases ? &p->bias : &p->weights;
     shape.at[0] = sym_int(g->module->pool, columns_of(p));
-    if (from->constant) copy(data + p->first_column * steps[0] * size, steps, from, from->start, &shape, order, 0);
+    if (from->constant)
+      copy(data + p->first_column * steps[0] * size, steps, from, from->start, &shape, order, 0);
   }
   return ir_load(ir_constant(g, first->product->type, &stored, data), &place);
 }
@@ -165,8 +180,10 @@ static ir_node *merge(const group *siblings) {
   ir_node whole = *siblings->pieces.items->product;
   int last = whole.shape.count - 1;
   whole.shape.at[last] = sym_int(whole.graph->module->pool, siblings->columns);
-  ir_axes shape = weight_axes(&whole), axes = ir_positions(&shape, last), own = ir_positions(&whole.shape, 0);
-  ir_node *product = ir_contract(&whole.shape, &whole.reduced, whole.exprs.items[0], joined(siblings, false, shape, &axes), whole.padded);
+  ir_axes shape = weight_axes(&whole), axes = ir_positions(&shape, last),
+          own = ir_positions(&whole.shape, 0);
+  ir_node *product = ir_contract(&whole.shape, &whole.reduced, whole.exprs.items[0],
+                                 joined(siblings, false, shape, &axes), whole.padded);
   bool has_bias = false;
   EACH(p, siblings->pieces) {
     has_bias |= p->bias.constant != NULL;
@@ -175,7 +192,8 @@ static ir_node *merge(const group *siblings) {
   }
   if (!has_bias) return product;
   shape.count = 1;
-  return ir_map(whole.graph, whole.type, &whole.shape, sym_add(ir_load(product, &own), joined(siblings, true, shape, &axes)));
+  return ir_map(whole.graph, whole.type, &whole.shape,
+                sym_add(ir_load(product, &own), joined(siblings, true, shape, &axes)));
 }
 
 static void visit(ir_node *x, void *argument) {

@@ -59,7 +59,8 @@ sym pass_one_level(sym e) {
 
 sym pass_scaled_load(const ir_node *x, sym *scale) {
   sym e = x->kind == IR_MAP ? x->exprs.items[0] : NULL;
-  if (!e || (!sym_is_op(e, OP_MUL) && !sym_is_op(e, OP_DIV)) || !sym_is_const(e->args[1])) return NULL;
+  if (!e || (!sym_is_op(e, OP_MUL) && !sym_is_op(e, OP_DIV)) || !sym_is_const(e->args[1]))
+    return NULL;
   ir_node view = *x;
   view.exprs = (sym_list){(sym[]){e->args[0]}, 1};
   if (scale) *scale = sym_apply(e->op, sym_like(e, 1), e->args[1]);

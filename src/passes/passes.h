@@ -8,7 +8,8 @@
 typedef struct {
   int head_multiple; // attention is fused if its channels are a multiple of this
   int largest_head;  // and no more than this
-  // Whether it is a GPU. There a kernel costs much and arithmetic little, and many threads need work.
+  // Whether it is a GPU. There a kernel costs much and arithmetic little, and many threads need
+  // work.
   bool is_wide;
   // Evaluates a large map or reduction of constants faster than src/ref does.
   status *(*fold)(ir_node *x, void *output);

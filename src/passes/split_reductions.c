@@ -9,7 +9,7 @@ enum { WIDE_PIECE = 128, WIDE_LONG = 8 * WIDE_PIECE, MOST_WIDE_PIECES = 512 };
 
 typedef struct {
   ir_node *partial;
-  sym exists; // whether a term of the first level does
+  sym exists;      // whether a term of the first level does
   sym read, items; // at the second level: a piece's partial result, and its count of terms
 } split;
 
@@ -45,9 +45,11 @@ static void separate_merged_axis(ir_node *x) {
 // terms. On a GPU a piece has a block of threads, so there need only be enough to fill it.
 static sym piece_length(const pass_options *options, sym total) {
   sym_pool *pool = total->pool;
-  sym length = options->is_wide
-      ? sym_max(sym_ceil_div(total, sym_int(pool, MOST_WIDE_PIECES)), sym_int(pool, WIDE_PIECE))
-      : sym_max(sym_cast(sym_apply(OP_SQRT, sym_cast(total, DTYPE_F64), NULL), DTYPE_I64), sym_int(pool, PIECE));
+  sym length =
+      options->is_wide
+          ? sym_max(sym_ceil_div(total, sym_int(pool, MOST_WIDE_PIECES)), sym_int(pool, WIDE_PIECE))
+          : sym_max(sym_cast(sym_apply(OP_SQRT, sym_cast(total, DTYPE_F64), NULL), DTYPE_I64),
+                    sym_int(pool, PIECE));
   return sym_max(sym_min(total, length), sym_int(pool, 1));
 }
 
@@ -61,7 +63,8 @@ static void split_spread(ir_node *x, const split *s) {
 
 static void visit(ir_node *x, void *argument) {
   splitter *s = argument;
-  const split *of_sum = x->kind == IR_SPREAD ? map_get(&s->splits, x->exprs.items[0]->source) : NULL;
+  const split *of_sum =
+      x->kind == IR_SPREAD ? map_get(&s->splits, x->exprs.items[0]->source) : NULL;
   if (of_sum) split_spread(x, of_sum);
   if (x->kind != IR_REDUCE || x->exprs.items[0]->flags & SYM_HAS_CHECK) return;
   sym_pool *pool = x->graph->module->pool;
@@ -99,8 +102,11 @@ static void visit(ir_node *x, void *argument) {
   if (late) ir_push(&from, reduced.at[1]);
   x->reduced = second;
   x->exprs.items[0] = ir_at(partial, &from);
-  split made = {partial, sym_lt(flat, total), x->exprs.items[0], sym_min(length, sym_sub(total, sym_mul(reduced.at[0], length)))};
+  split made = {partial, sym_lt(flat, total), x->exprs.items[0],
+                sym_min(length, sym_sub(total, sym_mul(reduced.at[0], length)))};
   map_put(&s->splits, x, arena_copy(pool->arena, &made, 1, sizeof made));
 }
 
-void pass_split_reductions(ir_graph *g, const pass_options *options) { pass_visit(g, visit, &(splitter){options, {.arena = g->module->arena}}); }
+void pass_split_reductions(ir_graph *g, const pass_options *options) {
+  pass_visit(g, visit, &(splitter){options, {.arena = g->module->arena}});
+}

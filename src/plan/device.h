@@ -16,8 +16,8 @@ typedef struct {
   const scalar *variables;
   void *const *addresses; // per buffer
   void **state;           // the device's, for this segment on this queue; starts as NULL
-  double *seconds;        // if not NULL, the kernels run one at a time, and each one's time is added here
-  bool in_order; // whether the buffers are placed such that no kernel may run beside another
+  double *seconds; // if not NULL, the kernels run one at a time, and each one's time is added here
+  bool in_order;   // whether the buffers are placed such that no kernel may run beside another
 } device_call;
 
 typedef struct device device;
@@ -62,7 +62,7 @@ struct device {
   int ordinal;   // of a GPU, or -1 if the device's memory is the host's
   loop_options lowering;
   int head_multiple, largest_head; // of the attention that it can fuse
-  int lanes; // how many kernels it may run side by side, if more than one
+  int lanes;                       // how many kernels it may run side by side, if more than one
   device_ceilings ceilings;
 };
 

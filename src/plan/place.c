@@ -1,9 +1,7 @@
 // Places buffers for one set of sizes: the largest first, each in the lowest gap that it fits.
 #include "plan/plan.h"
 
-static int64_t size_of(const int64_t *sizes, int k) {
-  return round_up(sizes[k], PLAN_ALIGNMENT);
-}
+static int64_t size_of(const int64_t *sizes, int k) { return round_up(sizes[k], PLAN_ALIGNMENT); }
 
 // Shell sort: nearly as fast as any for a few hundred, and it needs no memory.
 static void sort_by_size(const plan_buffers *buffers, const int64_t *sizes, int *order) {
@@ -18,8 +16,8 @@ static void sort_by_size(const plan_buffers *buffers, const int64_t *sizes, int 
     }
 }
 
-int64_t plan_place_scratch(const plan_buffers *buffers, const int64_t *sizes, bool in_order, int64_t *offsets,
-                           int *work) {
+int64_t plan_place_scratch(const plan_buffers *buffers, const int64_t *sizes, bool in_order,
+                           int64_t *offsets, int *work) {
   int *order = work, *placed = work + buffers->count;
   sort_by_size(buffers, sizes, order);
   for (int k = 0; k < buffers->count; k++) offsets[k] = -1;

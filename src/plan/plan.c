@@ -44,7 +44,8 @@ static map find_lifetimes(plan *p, const plan_program *program) {
   return lifetimes;
 }
 
-static bool ends_before(const plan_segment *s, const lifetime *a, const lifetime *b, bool in_order) {
+static bool ends_before(const plan_segment *s, const lifetime *a, const lifetime *b,
+                        bool in_order) {
   for (int lane = 0; lane < MOST_LANES; lane++)
     if (a->last[lane] > (in_order ? b->first - 1 : s->steps[b->first].done[lane])) return false;
   return true;
@@ -124,7 +125,8 @@ static plan_program *plan_one(plan *p, const loop_program *source) {
   *program = (plan_program){
       p->programs++, source, {NEW(p->module->arena, plan_segment, count), count, count}};
   for (int k = 0; k < count; k++)
-    program->segments.items[k].steps = plan_schedule(p->module->arena, &source->stages.items[k], p->lanes);
+    program->segments.items[k].steps =
+        plan_schedule(p->module->arena, &source->stages.items[k], p->lanes);
   map lifetimes = find_lifetimes(p, program);
   EACH(b, source->buffers) p->buffers = (int)max64(p->buffers, (*b)->id + 1);
   for (int k = 0; k < count; k++)

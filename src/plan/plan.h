@@ -50,12 +50,12 @@ typedef struct {
   plan_buffers kept;    // those that a later one reads
   plan_buffers outputs;
   LIST(plan_control) controls;
-  int condition_slot; // of the last segment of a Loop's region
-  plan_step *steps;   // per kernel
-  bool branches;      // whether any kernel may run beside another
-  size_table costs;   // apart, since few calls ask for them
+  int condition_slot;   // of the last segment of a Loop's region
+  plan_step *steps;     // per kernel
+  bool branches;        // whether any kernel may run beside another
+  size_table costs;     // apart, since few calls ask for them
   int (*cost_slots)[2]; // per kernel, in `costs`: its operations and its bytes
-  const void *code;   // the device's
+  const void *code;     // the device's
 } plan_segment;
 
 typedef struct plan_program {
@@ -83,7 +83,7 @@ enum { PLAN_ALIGNMENT = 256 };
 // Gives each buffer an offset such that no two that conflict overlap, and returns the total size.
 // `sizes` has the bytes of each, and `work` has room for 2 * buffers->count ints.
 // Safe to call from many threads.
-int64_t plan_place_scratch(const plan_buffers *buffers, const int64_t *sizes, bool in_order, int64_t *offsets,
-                           int *work);
+int64_t plan_place_scratch(const plan_buffers *buffers, const int64_t *sizes, bool in_order,
+                           int64_t *offsets, int *work);
 
 #endif

@@ -14,7 +14,8 @@ typedef struct {
 static void follow(scheduler *s, int at, int before) {
   plan_step *step = &s->steps[at];
   const plan_step *earlier = &s->steps[before];
-  for (int lane = 0; lane < MOST_LANES; lane++) step->done[lane] = (int)max64(step->done[lane], earlier->done[lane]);
+  for (int lane = 0; lane < MOST_LANES; lane++)
+    step->done[lane] = (int)max64(step->done[lane], earlier->done[lane]);
   step->done[earlier->lane] = (int)max64(step->done[earlier->lane], before);
   step->waits[step->wait_count++] = before;
   s->depths[at] = (int)max64(s->depths[at], s->depths[before] + 1);
@@ -38,7 +39,8 @@ static void follow_all(scheduler *s, int at, const int *needed) {
 static int choose_lane(const scheduler *s, const plan_step *step) {
   int best = -1;
   for (int lane = 0; lane < s->lanes; lane++)
-    if (s->tails[lane] <= step->done[lane] && (best < 0 || s->tails[lane] > s->tails[best])) best = lane;
+    if (s->tails[lane] <= step->done[lane] && (best < 0 || s->tails[lane] > s->tails[best]))
+      best = lane;
   if (best >= 0) return best;
   for (int lane = 0; lane < s->lanes; lane++)
     if (best < 0 || s->depths[s->tails[lane]] < s->depths[s->tails[best]]) best = lane;
@@ -54,7 +56,8 @@ static void add_kernel(scheduler *s, const loop_kernel *k, int at) {
   EACH(store, k->stores) PUSH(s->writers.arena, used, store->buffer);
   EACH(b, used) {
     int writer = map_get_index(&s->writers, *b);
-    if (writer >= 0) needed[s->steps[writer].lane] = (int)max64(needed[s->steps[writer].lane], writer);
+    if (writer >= 0)
+      needed[s->steps[writer].lane] = (int)max64(needed[s->steps[writer].lane], writer);
   }
   follow_all(s, at, needed);
   int lane = choose_lane(s, &s->steps[at]);
@@ -66,7 +69,8 @@ static void add_kernel(scheduler *s, const loop_kernel *k, int at) {
 }
 
 plan_step *plan_schedule(arena *a, const loop_stage *stage, int lanes) {
-  scheduler s = {NEW(a, plan_step, stage->kernels.count), NEW(a, int, stage->kernels.count), lanes, .writers.arena = a};
+  scheduler s = {NEW(a, plan_step, stage->kernels.count), NEW(a, int, stage->kernels.count), lanes,
+                 .writers.arena = a};
   for (int lane = 0; lane < MOST_LANES; lane++) s.tails[lane] = s.old[lane] = -1;
   for (int at = 0; at < stage->kernels.count; at++) add_kernel(&s, stage->kernels.items[at], at);
   return s.steps;

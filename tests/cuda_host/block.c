@@ -83,7 +83,8 @@ static bool run_warp(unsigned first) {
   bool moved = false;
   do {
     for (unsigned t = first; t < first + WARP; t++) {
-      if (fibres[t].state == WATCHING && *fibres[t].watched != fibres[t].unwanted) fibres[t].state = READY;
+      if (fibres[t].state == WATCHING && *fibres[t].watched != fibres[t].unwanted)
+        fibres[t].state = READY;
       moved |= fibres[t].state == READY;
       if (fibres[t].state == READY) resume(t);
     }
@@ -98,7 +99,8 @@ static void run_block(unsigned threads) {
     for (unsigned first = 0; first < threads; first += WARP) moved |= run_warp(first);
   }
   if (count_in(0, threads, DONE) == threads) return;
-  fprintf(stderr, "%u of %u threads wait for ever\n", threads - count_in(0, threads, DONE), threads);
+  fprintf(stderr, "%u of %u threads wait for ever\n", threads - count_in(0, threads, DONE),
+          threads);
   abort();
 }
 
@@ -106,8 +108,12 @@ void run_grid(host_kernel *kernel, const void *arguments, unsigned blocks, unsig
               unsigned shared_bytes) {
   running = kernel;
   running_arguments = arguments;
-  block = (host_block){
-      .grid = {blocks}, .shared = aligned_alloc(128, shared_bytes + GUARD), sync_block, sync_warp, wait_while, nanoseconds};
+  block = (host_block){.grid = {blocks},
+                       .shared = aligned_alloc(128, shared_bytes + GUARD),
+                       sync_block,
+                       sync_warp,
+                       wait_while,
+                       nanoseconds};
   if (!block.shared || threads > MOST_THREADS) abort();
   for (block.block.x = 0; block.block.x < blocks; block.block.x++) {
     memset(block.shared, 0xFF, shared_bytes + GUARD); // NaN in every float type

@@ -249,7 +249,8 @@ int cuGraphAddKernelNode(void **node, graph *g, const void **after, size_t count
   launch *l = *node = &g->launches[g->count++];
   l->node = *n;
   memcpy(l->arguments, *n->arguments, *(const unsigned *)dlsym(n->function, "argument_bytes"));
-  for (size_t k = 0; k < count; k++) l->leaders[l->leader_count++] = (int)((const launch *)after[k] - g->launches);
+  for (size_t k = 0; k < count; k++)
+    l->leaders[l->leader_count++] = (int)((const launch *)after[k] - g->launches);
   return 0;
 }
 

@@ -12,7 +12,9 @@ template <class K, int COUNT, int WIDTH> struct rows_tile {
   typedef typename K::Operand::stored stored;
   enum {
     USED = WIDTH * sizeof(stored),
-    PITCH = USED <= 32 ? 32 : USED <= 64 ? 64 : 128,
+    PITCH = USED <= 32   ? 32
+            : USED <= 64 ? 64
+                         : 128,
     PANELS = (USED + PITCH - 1) / PITCH,
     PANEL = COUNT * PITCH,
     BYTES = (PANELS * PANEL + 1023) / 1024 * 1024,
@@ -30,14 +32,16 @@ template <class K, int COUNT, int WIDTH> struct rows_tile {
 
   // Where this thread starts to copy the rows from `first` on.
   static INLINE const char *source(const void *data, int64_t start, int64_t stride, int first = 0) {
-    return (const char *)((const stored *)data + start + (first + threadIdx.x / CHUNKS) * stride) + threadIdx.x % CHUNKS * CHUNK;
+    return (const char *)((const stored *)data + start + (first + threadIdx.x / CHUNKS) * stride) +
+           threadIdx.x % CHUNKS * CHUNK;
   }
 
   // Moves `from` on to the next tile.
   INLINE void copy(const char *&from, int64_t stride, int count) const {
     int row = (int)threadIdx.x / CHUNKS, byte = (int)threadIdx.x % CHUNKS * CHUNK;
     if (COUNT < PER_PASS && row >= COUNT) return;
-    UNROLLED(int k = 0; k < COUNT; k += PER_PASS, from += least<int>(PER_PASS, COUNT) * stride * sizeof(stored))
+    UNROLLED(int k = 0; k < COUNT;
+             k += PER_PASS, from += least<int>(PER_PASS, COUNT) * stride * sizeof(stored))
       UNROLLED(int panel = 0; panel < PANELS; panel++)
         copy_async(at(row, byte) + k * PITCH + panel * PANEL, from + panel * PITCH,
                    row + k < count && panel * PITCH + byte < USED);
@@ -52,7 +56,8 @@ INLINE void add_weighted_values(float *sums, float *p, Tile values) {
   if constexpr (K::MATH >= MATH_MMA) {
 #if LEVEL >= 80
     fragment<K> weights[N / 2], b;
-    UNROLLED(int k = 0; k < 2 * N; k++) weights[k / 4].high[k % 4] = E::join(p[2 * k], p[2 * k + 1]);
+    UNROLLED(int k = 0; k < 2 * N; k++)
+      weights[k / 4].high[k % 4] = E::join(p[2 * k], p[2 * k + 1]);
     team<K>::template settle<4 * C>(sums);
     team<K>::begin();
     UNROLLED(int n = 0; n < N / 2; n++) {
@@ -60,11 +65,13 @@ INLINE void add_weighted_values(float *sums, float *p, Tile values) {
       if constexpr (K::MATH == MATH_WARPGROUP)
         warpgroup<8 * C>::template add<K::BFLOAT>(
             sums, weights[n].high,
-            describe<Tile::PITCH>(values.start / CHUNK + n * Tile::PITCH, Tile::PANEL, 8 * Tile::PITCH));
+            describe<Tile::PITCH>(values.start / CHUNK + n * Tile::PITCH, Tile::PANEL,
+                                  8 * Tile::PITCH));
 #endif
       UNROLLED(int c = 0; K::MATH == MATH_MMA && c < C; c++) {
         if (c % 2 == 0)
-          load_matrices<true>(b.high, values.at(16 * n + lane_id() % 16, (c + lane_id() / 16) * CHUNK));
+          load_matrices<true>(b.high,
+                              values.at(16 * n + lane_id() % 16, (c + lane_id() / 16) * CHUNK));
         weights[n].multiply(sums + 4 * c, b, c % 2 * 2);
       }
     }
@@ -78,21 +85,23 @@ INLINE void add_weighted_values(float *sums, float *p, Tile values) {
       weights.prepare();
       UNROLLED(int c = 0; c < C; c++) {
         UNROLLED(int k = 0; k < 2; k++)
-          b.high[k] = *(const uint32_t *)pointer_to(values.at(8 * n + lane_id() % 4 * 2 + k, (8 * c + lane_id() / 4) * 4));
+          b.high[k] = *(const uint32_t *)pointer_to(
+              values.at(8 * n + lane_id() % 4 * 2 + k, (8 * c + lane_id() / 4) * 4));
         b.prepare();
         weights.multiply(sums + 4 * c, b, 0);
       }
     }
 #endif
   } else {
-    UNROLLED(int n = 0; n < 2 * N; n++)
-      ROLLED(int holder = 0; holder < 4; holder++) {
+    UNROLLED(int n = 0; n < 2 * N; n++) ROLLED(int holder = 0; holder < 4; holder++) {
         float top = __shfl_sync(~0U, p[n / 2 * 4 + n % 2], lane_id() / 4 * 4 + holder);
         float bottom = __shfl_sync(~0U, p[n / 2 * 4 + n % 2 + 2], lane_id() / 4 * 4 + holder);
         UNROLLED(int c = 0; c < C; c++) {
-          auto v = *(const loaded<E, 2> *)pointer_to(values.at(n / 2 * 8 + 2 * holder + n % 2,
-                                    (8 * c + lane_id() % 4 * 2) * sizeof(typename E::stored)));
-          UNROLLED(int k = 0; k < 4; k++) sums[4 * c + k] = fmaf(k < 2 ? top : bottom, v[k % 2], sums[4 * c + k]);
+          auto v = *(const loaded<E, 2> *)pointer_to(
+              values.at(n / 2 * 8 + 2 * holder + n % 2,
+                        (8 * c + lane_id() % 4 * 2) * sizeof(typename E::stored)));
+          UNROLLED(int k = 0; k < 4; k++)
+            sums[4 * c + k] = fmaf(k < 2 ? top : bottom, v[k % 2], sums[4 * c + k]);
         }
       }
   }
@@ -113,7 +122,9 @@ template <class K> struct running_softmax {
   INLINE float share_of(float value) const { return power((value - base()) * scale()); }
 
   // A peak that is far from 0 must be subtracted before scaling. Masks give such peaks.
-  INLINE bool suits(float highest) const { return IS_ROUGH & ((highest - peak) * scale() <= 8) & (fabs(peak) * scale() <= 4096); }
+  INLINE bool suits(float highest) const {
+    return IS_ROUGH & ((highest - peak) * scale() <= 8) & (fabs(peak) * scale() <= 4096);
+  }
 
   // Raises the peak, and rescales what has been summed so far.
   template <int C> INLINE void raise(float highest, float *sums) {
@@ -126,7 +137,8 @@ template <class K> struct running_softmax {
 };
 
 // Turns the values of a lane's two queries into weights.
-template <class K, int N, int C> INLINE void weigh(running_softmax<K> (&softmax)[2], float *p, float *sums) {
+template <class K, int N, int C>
+INLINE void weigh(running_softmax<K> (&softmax)[2], float *p, float *sums) {
   float highest[4] = {p[0], p[1], p[2], p[3]}, more[4] = {}, shift[2];
   UNROLLED(int k = 4; k < 4 * N; k++) highest[k % 4] = fmaxf(highest[k % 4], p[k]);
   UNROLLED(int half = 0; half < 2; half++) {
@@ -136,12 +148,15 @@ template <class K, int N, int C> INLINE void weigh(running_softmax<K> (&softmax)
   if (__any_sync(~0U, !(softmax[0].suits(highest[0]) & softmax[1].suits(highest[1])))) {
     seldom();
     UNROLLED(int half = 0; half < 2; half++) {
-      softmax[half].template raise<C>(across_lanes<4>(highest[half], [](float a, float b) { return fmaxf(a, b); }), sums + 2 * half);
+      softmax[half].template raise<C>(
+          across_lanes<4>(highest[half], [](float a, float b) { return fmaxf(a, b); }),
+          sums + 2 * half);
       UNROLLED(int n = 0; n < 2 * N; n++) p[n / 2 * 4 + 2 * half + n % 2] -= softmax[half].base();
       shift[half] = 0;
     }
   }
-  UNROLLED(int k = 0; k < 4 * N; k++) more[k % 4] += p[k] = softmax->power(fmaf(p[k], softmax->scale(), shift[k / 2 % 2]));
+  UNROLLED(int k = 0; k < 4 * N; k++)
+    more[k % 4] += p[k] = softmax->power(fmaf(p[k], softmax->scale(), shift[k / 2 % 2]));
   UNROLLED(int half = 0; half < 2; half++) softmax[half].sum += more[2 * half] + more[2 * half + 1];
 }
 
@@ -158,7 +173,8 @@ template <class K> struct attender {
     STAGE = key_tile::BYTES + value_tile::BYTES,
     PER_KEY = K::PER_KEY ? K::PER_KEY : 1,
   };
-  static_assert(query_tile::BYTES + 2 * STAGE + 2 * K::PER_KEY * K::KEYS * 4 <= K::SHARED_BYTES, "the tiles fit");
+  static_assert(query_tile::BYTES + 2 * STAGE + 2 * K::PER_KEY * K::KEYS * 4 <= K::SHARED_BYTES,
+                "the tiles fit");
   int64_t i[K::AXES];
   uint32_t base = first_place();
   int keys, query;
@@ -167,17 +183,21 @@ template <class K> struct attender {
   running_softmax<K> softmax[2];
   typename K::Value::Fixed of_query[2];
 
-  INLINE key_tile keys_of(int turn) const { return {base + query_tile::BYTES + (uint32_t)turn % 2 * STAGE}; }
+  INLINE key_tile keys_of(int turn) const {
+    return {base + query_tile::BYTES + (uint32_t)turn % 2 * STAGE};
+  }
   INLINE value_tile values_of(int turn) const { return {keys_of(turn).start + key_tile::BYTES}; }
   // The parts of the score that depend only on the key, such as a padding mask.
   static INLINE float *per_key(int turn, int which) {
-    return (float *)(shared_memory() + query_tile::BYTES + 2 * STAGE) + (turn % 2 * K::PER_KEY + which) * K::KEYS;
+    return (float *)(shared_memory() + query_tile::BYTES + 2 * STAGE) +
+           (turn % 2 * K::PER_KEY + which) * K::KEYS;
   }
 
   static INLINE int first_row() { return team<K>::IS_ASYNC ? 0 : 16 * warp_id(); }
   INLINE void seek_query(int half) { i[QUERY] = least(query + 8 * half, (int)K::queries() - 1); }
   INLINE bool seek_own_key(int turn) {
-    return K::PER_KEY && threadIdx.x < K::KEYS && (i[KEY] = turn * K::KEYS + (int)threadIdx.x) < keys;
+    return K::PER_KEY && threadIdx.x < K::KEYS &&
+           (i[KEY] = turn * K::KEYS + (int)threadIdx.x) < keys;
   }
 
   INLINE typename K::PerKey::Loads fetch(int turn) {
@@ -202,7 +222,8 @@ template <class K> struct attender {
     team<K>::begin();
 #pragma unroll(K::MATH >= MATH_MMA ? 16 : K::MATH == MATH_SPLIT ? 2 : 1)
     for (int number = 0; number < (key_tile::USED + STRIP - 1) / STRIP; number++)
-      multiply_strip<K, 1, N>(p, query_tile{base}.strip_at(number), first_row(), keys_of(turn).strip_at(number), 0);
+      multiply_strip<K, 1, N>(p, query_tile{base}.strip_at(number), first_row(),
+                              keys_of(turn).strip_at(number), 0);
     team<K>::end();
     team<K>::template settle<4 * N>(p);
 
@@ -220,7 +241,8 @@ template <class K> struct attender {
     }
     if ((turn + 1) * K::KEYS > keys) {
       seldom();
-      UNROLLED(int k = 0; k < 4 * N; k++) if (k / 4 * 8 + k % 2 >= keys - first_key) p[k] = minus_infinity();
+      UNROLLED(int k = 0; k < 4 * N; k++)
+        if (k / 4 * 8 + k % 2 >= keys - first_key) p[k] = minus_infinity();
     }
     weigh<K, N, C>(softmax, p, sums);
     add_weighted_values<K, N, C>(sums, p, values_of(turn));
@@ -230,10 +252,10 @@ template <class K> struct attender {
   INLINE void clear_weights(int half) {
     const stored *row = (const stored *)K::v_data() + K::v_start(i) + lane_id() % 4 * 2;
     ROLLED(int key = 0; key < keys; key++, row += K::v_stride())
-      UNROLLED(int c = 0; c < K::COLUMNS / 4; c++) {
-        float &sum = sums[c / 2 * 4 + 2 * half + c % 2];
-        sum = (key ? sum : 0) + 0 * K::Operand::widen(row[c / 2 * 8 + c % 2]);
-      }
+    UNROLLED(int c = 0; c < K::COLUMNS / 4; c++) {
+      float &sum = sums[c / 2 * 4 + 2 * half + c % 2];
+      sum = (key ? sum : 0) + 0 * K::Operand::widen(row[c / 2 * 8 + c % 2]);
+    }
   }
 
   INLINE void store() {
@@ -254,7 +276,8 @@ template <class K> struct attender {
   INLINE void run(int first_query, bool is_first) {
     keys = (int)K::keys();
     query = first_query + 16 * warp_id() + lane_id() / 4;
-    const char *queries = query_tile::source(K::a_data(), K::a_start(i), K::a_stride(), first_query);
+    const char *queries =
+        query_tile::source(K::a_data(), K::a_start(i), K::a_stride(), first_query);
     next_keys = key_tile::source(K::b_data(), K::b_start(i), K::b_stride());
     next_values = value_tile::source(K::v_data(), K::v_start(i), K::v_stride());
     if (is_first) wait_for_leaders();

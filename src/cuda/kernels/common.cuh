@@ -56,7 +56,7 @@ struct arguments {
 // Biases and the like have left the cache since the last run.
 INLINE void prefetch_constant(int64_t address, int64_t bytes) {
   ROLLED(int at = (int)threadIdx.x * 128; at < (int)bytes; at += THREADS * 128)
-    prefetch((const char *)global_pointer(address) + at);
+  prefetch((const char *)global_pointer(address) + at);
 }
 
 template <class K> INLINE void start_kernel(const arguments &a) {
@@ -92,9 +92,11 @@ template <class K, class F> struct fixer {
   bool valid = false;
 
   INLINE void update(const int64_t *i) {
-    UNROLLED(int k = 0; k < K::AXES; k++) if (F::FIXED_AXES >> k & 1) valid &= at[k] == i[k];
+    UNROLLED(int k = 0; k < K::AXES; k++)
+      if (F::FIXED_AXES >> k & 1) valid &= at[k] == i[k];
     if (valid) return;
-    UNROLLED(int k = 0; k < K::AXES; k++) if (F::FIXED_AXES >> k & 1) at[k] = i[k];
+    UNROLLED(int k = 0; k < K::AXES; k++)
+      if (F::FIXED_AXES >> k & 1) at[k] = i[k];
     fixed = F::fix(i);
     valid = true;
   }

@@ -19,7 +19,9 @@ template <class K, class Tile> struct pipeline : operands<K, Tile, THREADS, THRE
   INLINE pipeline(const task<K> &t) : Both(t), a(t), b(t) {}
 
   INLINE uint32_t a_stage(uint32_t load) const { return base + load % Tile::A_STAGES * A::BYTES; }
-  INLINE uint32_t b_stage(uint32_t step) const { return base + Tile::A_STAGES * A::BYTES + step % Tile::B_STAGES * B::BYTES; }
+  INLINE uint32_t b_stage(uint32_t step) const {
+    return base + Tile::A_STAGES * A::BYTES + step % Tile::B_STAGES * B::BYTES;
+  }
 
   INLINE void copy_a(uint32_t load) const {
     if (load < this->loads) a.copy(a_stage(load), this->first_load + load);
@@ -47,7 +49,8 @@ template <class K, class Tile> struct pipeline : operands<K, Tile, THREADS, THRE
     UNROLLED(int k = 0; k < K::SUMS; k++) sums[k] = 0;
     ROLLED(uint32_t step = 0; step < steps; step++) {
       uint32_t load = step / A::STEPS, within = step % A::STEPS;
-      step ? wait_for_copies<greatest(Tile::B_STAGES - 2, 0)>() : wait_for_copies<Tile::B_STAGES - 1>();
+      step ? wait_for_copies<greatest(Tile::B_STAGES - 2, 0)>()
+           : wait_for_copies<Tile::B_STAGES - 1>();
       __syncthreads();
       // Every thread is now done with the stages of the step before.
       if (Tile::B_STAGES > 1 && step) {
@@ -58,8 +61,9 @@ template <class K, class Tile> struct pipeline : operands<K, Tile, THREADS, THRE
 #pragma unroll(K::MATH == MATH_PLAIN ? 1 : Tile::SUMS <= 16 ? 4 : 2)
       for (uint32_t turn = 0; turn < TURNS; turn++) {
         uint32_t number = turn * Tile::LAYERS + Tile::layer(id);
-        multiply_strip<K, Tile::M, Tile::N>(sums, A::strip_at(a_stage(load), within, number), Tile::top(id),
-                                            B::strip_at(b_stage(step), within, number), Tile::left(id));
+        multiply_strip<K, Tile::M, Tile::N>(
+            sums, A::strip_at(a_stage(load), within, number), Tile::top(id),
+            B::strip_at(b_stage(step), within, number), Tile::left(id));
       }
     }
     __syncthreads();
@@ -69,7 +73,8 @@ template <class K, class Tile> struct pipeline : operands<K, Tile, THREADS, THRE
   static INLINE void join_layers(float *sums) {
     enum { EACH = THREADS / Tile::LAYERS, RUNS = Tile::SUMS / 4 };
     auto *shared = (pack<float, 4> *)shared_memory() + threadIdx.x;
-    UNROLLED(int k = 0; k < RUNS; k++) shared[k * THREADS] = {{sums[4 * k], sums[4 * k + 1], sums[4 * k + 2], sums[4 * k + 3]}};
+    UNROLLED(int k = 0; k < RUNS; k++)
+      shared[k * THREADS] = {{sums[4 * k], sums[4 * k + 1], sums[4 * k + 2], sums[4 * k + 3]}};
     __syncthreads();
     if (threadIdx.x < EACH)
       UNROLLED(int layer = 1; layer < Tile::LAYERS; layer++)
@@ -89,7 +94,9 @@ template <class K> INLINE void run_contract() {
   epilogue<K> stores;
   ROLLED(uint32_t turn = 0; has_task<K>(turn); turn++) {
     const task<K> &t = next_task<K, 0>(turn);
-    auto with_pipeline = [&](auto f) { with_tile<K>([&](auto tile) { f(pipeline<K, decltype(tile)>(t)); }); };
+    auto with_pipeline = [&](auto f) {
+      with_tile<K>([&](auto tile) { f(pipeline<K, decltype(tile)>(t)); });
+    };
     with_pipeline([&](const auto &p) { p.start(!turn); });
     stores.prepare(t, share, turn);
     with_pipeline([&](const auto &p) { p.multiply(sums); });

@@ -1,5 +1,6 @@
-// Matrix products and convolutions with wgmma. A block is two warpgroups. The loaders keep two rings
-// in shared memory full, from one tile of the result into the next. The workers multiply and store.
+// Matrix products and convolutions with wgmma. A block is two warpgroups. The loaders keep two
+// rings in shared memory full, from one tile of the result into the next. The workers multiply and
+// store.
 //
 // A block takes at most half a multiprocessor. On a large problem, one block multiplies while the
 // other stores. On a small one, the other half holds the next kernel, which fetches its weights
@@ -10,8 +11,8 @@
 #include "cuda/kernels/operands.cuh"
 
 // With a patch, A and B move at different rates, so one warp of the loaders brings B alone.
-// Otherwise they share the stages of ring 0. After a tile's loads, that ring carries what its stores
-// load.
+// Otherwise they share the stages of ring 0. After a tile's loads, that ring carries what its
+// stores load.
 enum { LOADERS = THREADS / 2, PATCH_LOADERS = LOADERS - WARP, MOST_STAGES = 8 };
 
 // A role's position in a ring. A stage is full when its bytes have come, and empty when the workers
@@ -64,11 +65,14 @@ template <class K, class Tile> struct roles {
     PAIR_BYTES = staged_pairs<K>::PAIR_BYTES,
     STAGE = greatest<int>(K::PATCH ? A::BYTES : A::BYTES + B::BYTES, PAIR_BYTES),
   };
-  static_assert(Tile::A_STAGES * STAGE + (K::PATCH ? Tile::B_STAGES * B::BYTES : 0) <= K::RING_BYTES, "the rings fit");
+  static_assert(Tile::A_STAGES * STAGE + (K::PATCH ? Tile::B_STAGES * B::BYTES : 0) <=
+                    K::RING_BYTES,
+                "the rings fit");
 
   static INLINE uint32_t a_place(uint32_t base, const ring &r) { return base + r.stage * STAGE; }
   static INLINE uint32_t b_place(uint32_t base, const ring &r) {
-    return K::PATCH ? base + Tile::A_STAGES * STAGE + r.stage * B::BYTES : a_place(base, r) + A::BYTES;
+    return K::PATCH ? base + Tile::A_STAGES * STAGE + r.stage * B::BYTES
+                    : a_place(base, r) + A::BYTES;
   }
 
   // Whether every tile has the same weights, and they all fit.
@@ -82,8 +86,10 @@ template <class K, class Tile> struct roles {
     A a(t);
     B b(t);
     auto bring_b = [&](const ring &at, uint32_t load) {
-      if constexpr (!K::WEIGHTS) b.copy(b_place(base, at), both.first_load + load);
-      else if (threadIdx.x == THREADS - 1) b.deliver(b_place(base, at), both.first_load + load, at.full());
+      if constexpr (!K::WEIGHTS)
+        b.copy(b_place(base, at), both.first_load + load);
+      else if (threadIdx.x == THREADS - 1)
+        b.deliver(b_place(base, at), both.first_load + load, at.full());
     };
     uint32_t early = K::WEIGHTS && is_first ? least<uint32_t>(both.loads, Tile::B_STAGES) : 0;
     ROLLED(ring at = r; at.stage < early; at.stage++) bring_b(at, at.stage);
@@ -130,11 +136,16 @@ template <class K, class Tile> struct roles {
     ROLLED(uint32_t first = 0; first < ITEMS; first += PER_STAGE, r.advance(Tile::A_STAGES)) {
       r.wait_until_empty();
 #pragma unroll 2
-      for (uint32_t item = threadIdx.x - (THREADS - COUNT); item < least<uint32_t>(PER_STAGE, ITEMS - first); item += COUNT) {
-        uint32_t worker = item % WORKERS, half = item / WORKERS % 2, pair = (first + item) / (2 * WORKERS);
+      for (uint32_t item = threadIdx.x - (THREADS - COUNT);
+           item < least<uint32_t>(PER_STAGE, ITEMS - first); item += COUNT) {
+        uint32_t worker = item % WORKERS, half = item / WORKERS % 2,
+                 pair = (first + item) / (2 * WORKERS);
         i[K::COLUMN] = t.column + (pair % ACROSS * 4 + worker % 4) * K::LANES;
-        if (t.seek_row(Tile::ROWS, pair / ACROSS * 64 + worker / WARP * 16 + half * 8 + worker % WARP / 4, i) & (i[K::COLUMN] < K::columns()))
-          K::Store::stage(i, a_place(base, r) + item / WORKERS * K::Store::STAGED * STAGED_STEP + worker * CHUNK);
+        if (t.seek_row(Tile::ROWS,
+                       pair / ACROSS * 64 + worker / WARP * 16 + half * 8 + worker % WARP / 4, i) &
+            (i[K::COLUMN] < K::columns()))
+          K::Store::stage(i, a_place(base, r) + item / WORKERS * K::Store::STAGED * STAGED_STEP +
+                                 worker * CHUNK);
       }
       if (!K::PATCH && K::WEIGHTS && threadIdx.x == THREADS - 1) r.full().arrive();
       r.full().arrive_after_copies();
@@ -142,7 +153,8 @@ template <class K, class Tile> struct roles {
   }
 
   // A step's stages are given back once the next step has been started.
-  static INLINE void multiply(float *result, uint32_t base, ring &of_a, ring &of_b, const task<K> &t) {
+  static INLINE void multiply(float *result, uint32_t base, ring &of_a, ring &of_b,
+                              const task<K> &t) {
     uint32_t loads = Both(t).loads;
     bool keeps = keeps_weights(), gives = !lane_id();
     signal used_a = {}, used_b = {};
@@ -160,7 +172,8 @@ template <class K, class Tile> struct roles {
         if (K::PATCH) of_b.wait_until_full();
         begin_products();
         UNROLLED(uint32_t number = 0; number < Both::STRIPS; number++)
-          multiply_strip<K, Tile::M, Tile::N>(sums, A::strip_at(a, step, number), 0, B::strip_at(b, step, number), 0);
+          multiply_strip<K, Tile::M, Tile::N>(sums, A::strip_at(a, step, number), 0,
+                                              B::strip_at(b, step, number), 0);
         commit_products();
         wait_for_products<1>();
         give_back();
@@ -172,7 +185,8 @@ template <class K, class Tile> struct roles {
     wait_for_products<0>();
     give_back();
     team<K>::template settle<Tile::SUMS>(sums);
-    UNROLLED(int k = 0; k < K::SUMS; k++) result[k] = k >= Tile::SUMS ? 0 : Tile::SUMS < K::SUMS ? apart(sums[k]) : sums[k];
+    UNROLLED(int k = 0; k < K::SUMS; k++)
+      result[k] = k >= Tile::SUMS ? 0 : Tile::SUMS < K::SUMS ? apart(sums[k]) : sums[k];
   }
 };
 
@@ -183,9 +197,12 @@ template <class K> INLINE void run_loaders(uint32_t base) {
     const task<K> &t = next_task<K, 1>(turn);
     with_tile<K>([&](auto tile) {
       typedef roles<K, decltype(tile)> R;
-      if constexpr (!K::PATCH) R::load_rows(base, r, t, !turn);
-      else if (brings_taps) return R::load_taps(base, r, t, !turn);
-      else R::load_patches(base, r, t, !turn);
+      if constexpr (!K::PATCH)
+        R::load_rows(base, r, t, !turn);
+      else if (brings_taps)
+        return R::load_taps(base, r, t, !turn);
+      else
+        R::load_patches(base, r, t, !turn);
       if constexpr (K::Store::STAGED != 0) R::load_for_stores(base, r, t);
     });
   }
@@ -217,7 +234,9 @@ template <class K> INLINE void run_contract_warpgroup() {
   if (is_idle(K::choice().tasks())) return;
   uint32_t base = first_place();
   if (threadIdx.x < 4 * MOST_STAGES) {
-    uint32_t fillers = threadIdx.x >= 2 * MOST_STAGES ? 1 : K::PATCH ? PATCH_LOADERS : LOADERS + K::WEIGHTS;
+    uint32_t fillers = threadIdx.x >= 2 * MOST_STAGES ? 1
+                       : K::PATCH                     ? PATCH_LOADERS
+                                                      : LOADERS + K::WEIGHTS;
     signal{base + K::SIGNALS + 8 * threadIdx.x}.reset(threadIdx.x / MOST_STAGES % 2 ? 4 : fillers);
     fence_shared_memory();
   }

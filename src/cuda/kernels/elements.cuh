@@ -19,7 +19,9 @@ FLOAT_TESTS(INT_OP)
 INT_OPS(INT_OP)
 
 // With no detour through double.
-INLINE int64_t float_to_int(float x) { return fabs(x) < 0x1p63F ? (int64_t)x : -9223372036854775807 - 1; }
+INLINE int64_t float_to_int(float x) {
+  return fabs(x) < 0x1p63F ? (int64_t)x : -9223372036854775807 - 1;
+}
 
 #if LEVEL < 80
 INLINE uint32_t round_to_halves(float a, float b) {
@@ -45,7 +47,9 @@ INLINE float rough_EXP(float a) { return approximate_ex2(a * LOG2_E); }
 INLINE float rough_SIGMOID(float a) { return approximate_rcp(1 + approximate_ex2(a * -LOG2_E)); }
 
 INLINE float rough_TANH(float a) {
-  return fabs(a) < 0x1p-8F ? a : fmaf(approximate_rcp(1 + approximate_ex2(a * (2 * LOG2_E))), -2.0F, 1.0F);
+  return fabs(a) < 0x1p-8F
+             ? a
+             : fmaf(approximate_rcp(1 + approximate_ex2(a * (2 * LOG2_E))), -2.0F, 1.0F);
 }
 
 // The polynomial is a fit of log2(erfc), weighted so that the error here is under 1e-6.
@@ -69,13 +73,13 @@ INLINE float clamp_finite(float x, float limit) {
     static constexpr bool IS_HALF = false;                         \
     static INLINE Wide widen(Stored x) { return (Wide)(widened); } \
   };
-#define HALF_ELEMENT(name, widened, round_both, limited)                                  \
-  struct name {                                                                           \
-    typedef uint16_t stored;                                                              \
-    typedef float wide;                                                                   \
-    static constexpr bool IS_HALF = true;                                                 \
-    static INLINE float widen(uint16_t x) { return widened(x); }                          \
-    static INLINE float limit(float x) { return limited; }                                \
+#define HALF_ELEMENT(name, widened, round_both, limited)                                     \
+  struct name {                                                                              \
+    typedef uint16_t stored;                                                                 \
+    typedef float wide;                                                                      \
+    static constexpr bool IS_HALF = true;                                                    \
+    static INLINE float widen(uint16_t x) { return widened(x); }                             \
+    static INLINE float limit(float x) { return limited; }                                   \
     static INLINE uint32_t join(float a, float b) { return round_both(limit(a), limit(b)); } \
   };
 ELEMENT(as_float32, float, float, x)
@@ -83,7 +87,8 @@ ELEMENT(as_float64, double, double, x)
 HALF_ELEMENT(as_float16, widen_half, round_to_halves, x)
 HALF_ELEMENT(as_bfloat16, bfloat_to_float, round_to_bfloats, x)
 HALF_ELEMENT(as_saturating_float16, widen_half, round_to_halves, clamp_finite(x, HALF_LARGEST))
-HALF_ELEMENT(as_saturating_bfloat16, bfloat_to_float, round_to_bfloats, clamp_finite(x, BFLOAT_LARGEST))
+HALF_ELEMENT(as_saturating_bfloat16, bfloat_to_float, round_to_bfloats,
+             clamp_finite(x, BFLOAT_LARGEST))
 ELEMENT(as_bool, uint8_t, int64_t, x != 0)
 ELEMENT(as_int8, int8_t, int64_t, x)
 ELEMENT(as_int16, int16_t, int64_t, x)
@@ -105,7 +110,8 @@ template <class E> INLINE typename E::stored *element(int64_t buffer, int64_t ad
 
 // N elements as they were loaded. Small ones stay in whole words, since parting them would wait for
 // the load.
-template <class E, int N, bool IN_WORDS = (sizeof(typename E::stored) < 4 && sizeof(typename E::stored) * N >= 4)>
+template <class E, int N,
+          bool IN_WORDS = (sizeof(typename E::stored) < 4 && sizeof(typename E::stored) * N >= 4)>
 struct loaded {
   pack<typename E::stored, N> raw;
   INLINE typename E::wide operator[](int k) const { return E::widen(raw.at[k]); }
@@ -132,7 +138,8 @@ template <class T> INLINE void store_pack(void *to, const T &raw) {
   } else {
     uint32_t words[sizeof raw / 4];
     memcpy(words, &raw, sizeof raw);
-    UNROLLED(int k = 0; k < sizeof raw / 16; k++) store_16_bytes((char *)to + 16 * k, words + 4 * k);
+    UNROLLED(int k = 0; k < sizeof raw / 16; k++)
+      store_16_bytes((char *)to + 16 * k, words + 4 * k);
   }
 }
 

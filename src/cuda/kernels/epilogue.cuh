@@ -4,13 +4,15 @@
 
 #include "cuda/kernels/tile.cuh"
 
-// Adds up the parts of a tile, in their order, in the block that finishes last. False in the others.
+// Adds up the parts of a tile, in their order, in the block that finishes last. False in the
+// others.
 template <class K> INLINE bool join_parts(float *sums, const task<K> &t, const tile_share &s) {
   enum { RUNS = K::SPLIT_SUMS / 4, AT_ONCE = greatest(least(K::SUMS, 96) / K::SPLIT_SUMS, 1) };
   __shared__ bool is_last;
   uint32_t parts = parts_of<K>(), *arrivals = (uint32_t *)K::workspace();
   int runs = s.pairs * K::LANES / 2, stride = s.rows * s.columns / 4;
-  auto *first = (pack<float, 4> *)(arrivals + K::MOST_SPLIT_TILES) + t.tile * parts * stride + threadIdx.x;
+  auto *first =
+      (pack<float, 4> *)(arrivals + K::MOST_SPLIT_TILES) + t.tile * parts * stride + threadIdx.x;
   UNROLLED(int k = 0; k < RUNS; k++)
     if (k < runs) save<as_float32, 4>(first + t.part * stride + k * s.threads, sums + 4 * k);
   sync_workers<K>();
@@ -22,24 +24,30 @@ template <class K> INLINE bool join_parts(float *sums, const task<K> &t, const t
     float more[AT_ONCE][RUNS][4] = {};
     UNROLLED(int p = 0; p < AT_ONCE; p++)
       UNROLLED(int k = 0; k < RUNS; k++)
-        if (k < runs && part + p < parts) load_shared_by_blocks(more[p][k], first + (part + p) * stride + k * s.threads);
+        if (k < runs && part + p < parts)
+          load_shared_by_blocks(more[p][k], first + (part + p) * stride + k * s.threads);
     UNROLLED(int p = 0; p < AT_ONCE; p++)
       UNROLLED(int k = 0; k < K::SPLIT_SUMS; k++) sums[k] += more[p][k / 4][k % 4];
   }
   return true;
 }
 
-// Large loads, such as a residual, may come through shared memory, in chunks that lie this far apart.
+// Large loads, such as a residual, may come through shared memory, in chunks that lie this far
+// apart.
 enum { STAGED_STEP = THREADS / 2 * CHUNK };
 
-template <class E, int N> INLINE void stage_load(uint32_t place, int first, int64_t buffer, int64_t address, bool inside = true) {
+template <class E, int N>
+INLINE void stage_load(uint32_t place, int first, int64_t buffer, int64_t address,
+                       bool inside = true) {
   UNROLLED(int k = 0; k < sizeof(loaded<E, N>) / CHUNK; k++)
-    copy_async(place + (first + k) * STAGED_STEP, (const char *)element<E>(buffer, address) + k * CHUNK, inside);
+    copy_async(place + (first + k) * STAGED_STEP,
+               (const char *)element<E>(buffer, address) + k * CHUNK, inside);
 }
 
 template <class E, int N> INLINE loaded<E, N> staged_load(uint32_t place, int first) {
   pack<uint32_t, 4> chunks[sizeof(loaded<E, N>) / CHUNK];
-  UNROLLED(int k = 0; k < sizeof chunks / CHUNK; k++) chunks[k] = *(const pack<uint32_t, 4> *)pointer_to(place + (first + k) * STAGED_STEP);
+  UNROLLED(int k = 0; k < sizeof chunks / CHUNK; k++)
+    chunks[k] = *(const pack<uint32_t, 4> *)pointer_to(place + (first + k) * STAGED_STEP);
   loaded<E, N> result;
   memcpy(&result, chunks, sizeof result);
   return result;
@@ -59,7 +67,8 @@ template <class K> struct epilogue {
 
   // What depends only on the column, for this tile and the one before.
   static INLINE typename S::Fixed *fixed(uint32_t turn, int column) {
-    return (typename S::Fixed *)(shared_memory() + K::RING_BYTES) + (turn % 2 * K::WIDEST + column) / K::LANES;
+    return (typename S::Fixed *)(shared_memory() + K::RING_BYTES) +
+           (turn % 2 * K::WIDEST + column) / K::LANES;
   }
 
   static INLINE int own_column() { return (int)threadIdx.x * K::LANES; }
@@ -93,7 +102,8 @@ template <class K> struct epilogue {
       (HOLDS_FIXED ? held : *fixed(turn, own_column())) = S::fix(i);
   }
 
-  INLINE void store_pair(const float *sums, const task<K> &t, const tile_share &s, uint32_t turn, cursor &at, bool is_last, uint32_t place) {
+  INLINE void store_pair(const float *sums, const task<K> &t, const tile_share &s, uint32_t turn,
+                         cursor &at, bool is_last, uint32_t place) {
     int64_t i[K::AXES];
     t.seek(i);
     cursor now = at;
@@ -105,12 +115,15 @@ template <class K> struct epilogue {
       float results[K::LANES];
       UNROLLED(int k = 0; k < K::LANES; k++) results[k] = sums[k / 2 * 4 + 2 * half + k % 2];
       bool wanted = now.seek(t, s, half, i);
-      if (wanted || !S::HAS_RISK) S::run(i, of_columns, loads[half], results, nullptr, wanted, place + half * S::STAGED * STAGED_STEP);
+      if (wanted || !S::HAS_RISK)
+        S::run(i, of_columns, loads[half], results, nullptr, wanted,
+               place + half * S::STAGED * STAGED_STEP);
     }
   }
 
   // Registers can't be indexed, so the next pair moves to the front, and now and then the next lot.
-  template <class Staged> INLINE void store(float *sums, task<K> t, const tile_share &s, uint32_t turn, Staged staged) {
+  template <class Staged>
+  INLINE void store(float *sums, task<K> t, const tile_share &s, uint32_t turn, Staged staged) {
     enum { PAIR = 2 * K::LANES, LOT = least(K::SUMS, 32) };
     if (S::HAS_FIXED && HOLDS_FIXED && own_column() < s.columns) *fixed(turn, own_column()) = held;
     if (S::HAS_FIXED) sync_workers<K>();

@@ -9,7 +9,8 @@ template <class K> INLINE void run_map() {
   // Updates that are combined must come one after another.
   uint32_t step = K::SERIAL ? 1 : gridDim.x * THREADS;
   // A thread that stays in its column keeps what it has fixed.
-  if (S::FIXED_AXES && K::row_runs() && K::row_runs() <= step / 8) step -= step % (uint32_t)K::row_runs();
+  if (S::FIXED_AXES && K::row_runs() && K::row_runs() <= step / 8)
+    step -= step % (uint32_t)K::row_runs();
   if (is_idle((least<int64_t>(count, step) + THREADS - 1) / THREADS)) return;
   uint32_t first = blockIdx.x * THREADS + threadIdx.x;
   fixer<K, S> store;

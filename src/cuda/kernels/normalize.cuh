@@ -7,7 +7,11 @@
 template <class K> struct row_of {
   typedef typename K::T T;
   typedef typename K::Store S;
-  enum { TEAM = K::WHOLE_BLOCK ? THREADS : WARP, STEP = TEAM * K::LANES, SLOTS = K::HELD ? K::HELD : 1 };
+  enum {
+    TEAM = K::WHOLE_BLOCK ? THREADS : WARP,
+    STEP = TEAM * K::LANES,
+    SLOTS = K::HELD ? K::HELD : 1
+  };
   int64_t i[K::AXES];
   T held[SLOTS][K::LANES];
   fixer<K, S> stores[SLOTS];
@@ -17,7 +21,8 @@ template <class K> struct row_of {
   template <class F> INLINE void each_run(F f) {
     int64_t &column = i[K::AXES - 1];
     column = (int64_t)(threadIdx.x % TEAM) * K::LANES;
-    UNROLLED(int k = 0; k < K::HELD; k++, column += STEP) if (column < K::length()) f(k);
+    UNROLLED(int k = 0; k < K::HELD; k++, column += STEP)
+      if (column < K::length()) f(k);
     for (; !K::HELD && column < K::length(); column += STEP) {
       evaluate<typename K::Value, T>(i, nullptr, held[0]);
       f(0);
@@ -34,12 +39,14 @@ template <class K> struct row_of {
     typedef typename K::Value V;
     typename V::Loads inputs[SLOTS];
     auto seek = [&](int k) {
-      i[K::AXES - 1] = least<int64_t>(threadIdx.x % TEAM * K::LANES + k * STEP, K::length() - K::LANES);
+      i[K::AXES - 1] =
+          least<int64_t>(threadIdx.x % TEAM * K::LANES + k * STEP, K::length() - K::LANES);
     };
     K::seek_rows(row, i);
     UNROLLED(int k = 0; k < K::HELD; k++) seek(k), inputs[k] = V::fetch(i);
     UNROLLED(int k = 0; K::STORES_EARLY && k < K::HELD; k++) seek(k), prepare_store(k);
-    UNROLLED(int k = 0; k < K::HELD; k++) seek(k), V::run(i, V::fix(i), inputs[k], nullptr, held[k]);
+    UNROLLED(int k = 0; k < K::HELD; k++)
+      seek(k), V::run(i, V::fix(i), inputs[k], nullptr, held[k]);
   }
 
   // Combines term(x) over the row.
@@ -77,7 +84,8 @@ template <class K> INLINE void run_normalize() {
   T share = 1 / (T)K::length();
   wait_for_leaders();
   row_of<K> row;
-  ROLLED(int64_t at = blockIdx.x * TEAMS + warp_id() % TEAMS; at < K::rows_count(); at += gridDim.x * TEAMS) {
+  ROLLED(int64_t at = blockIdx.x * TEAMS + warp_id() % TEAMS; at < K::rows_count();
+         at += gridDim.x * TEAMS) {
     row.start(at);
     if (K::SOFTMAX) {
       T peak = row.total(minus_infinity(), same, [](T a, T b) { return fmax(a, b); });

@@ -39,7 +39,9 @@ template <class K, class Tile, int LOADERS, bool IS_A> struct gathered {
   uint32_t exist = 0; // a bit per row
 
   static INLINE uint32_t thread() { return threadIdx.x % LOADERS; }
-  static INLINE uint32_t loads() { return (uint32_t)(((uint64_t)K::terms_count() + 8 * Tile::UNITS - 1) / (8 * Tile::UNITS)); }
+  static INLINE uint32_t loads() {
+    return (uint32_t)(((uint64_t)K::terms_count() + 8 * Tile::UNITS - 1) / (8 * Tile::UNITS));
+  }
 
   static INLINE bool find(const task<K> &t, int row, const stored *&start, bounds<K> &at) {
     int64_t i[K::AXES];
@@ -61,12 +63,14 @@ template <class K, class Tile, int LOADERS, bool IS_A> struct gathered {
     constexpr bool SHARES = IS_A && K::ROW_AXES > 1 && MINE > 1;
     const stored *start;
     bounds<K> at;
-    bool exists = SHARES && find(t, lane_id() / 4 * PER_PASS + thread() / WARP * 4 + lane_id() % 4, start, at);
+    bool exists = SHARES && find(t, lane_id() / 4 * PER_PASS + thread() / WARP * 4 + lane_id() % 4,
+                                 start, at);
     UNROLLED(int k = 0; k < MINE; k++) {
       int holder = 4 * k + lane_id() / 8;
       if constexpr (SHARES) {
         rows[k] = (const stored *)__shfl_sync(~0U, (int64_t)start, holder);
-        UNROLLED(int d = 0; d < K::BOUNDS; d++) starts[k].at[d] = __shfl_sync(~0U, at.at[d], holder);
+        UNROLLED(int d = 0; d < K::BOUNDS; d++)
+          starts[k].at[d] = __shfl_sync(~0U, at.at[d], holder);
         exist |= __shfl_sync(~0U, (uint32_t)exists, holder) << k;
       } else {
         exist |= (uint32_t)find(t, thread() / 8 + k * PER_PASS, rows[k], starts[k]) << k;
@@ -77,19 +81,22 @@ template <class K, class Tile, int LOADERS, bool IS_A> struct gathered {
   INLINE void copy(uint32_t to, uint32_t load) const {
     if (COUNT < PER_PASS && thread() >= 8 * COUNT) return;
     to += swizzled<PITCH>(thread() * CHUNK);
-#pragma unroll(Tile::UNITS * MINE <= 8 ? Tile::UNITS : 1)
+#pragma unroll(Tile::UNITS *MINE <= 8 ? Tile::UNITS : 1)
     for (int unit = 0; unit < Tile::UNITS; unit++) {
       uint32_t term = (load * Tile::UNITS + unit) * 8 + thread() % 8;
       int64_t i[K::AXES], shift;
       bounds<K> shifts;
       K::seek_terms(term, i);
       K::bound_shifts(i, shifts.at);
-      if constexpr (IS_A) shift = K::a_shift(i);
-      else shift = K::b_shift(i);
+      if constexpr (IS_A)
+        shift = K::a_shift(i);
+      else
+        shift = K::b_shift(i);
       uint32_t wanted = term < (uint32_t)K::terms_count() ? exist : 0;
       UNROLLED(int k = 0; k < MINE; k++)
-        copy_async<IS_A && K::REUSES_LINES>(to + (unit * COUNT + k * PER_PASS) * PITCH, rows[k] + shift,
-                   (wanted >> k & 1) & (!IS_A || starts[k].within(limits, shifts)));
+        copy_async<IS_A && K::REUSES_LINES>(
+            to + (unit * COUNT + k * PER_PASS) * PITCH, rows[k] + shift,
+            (wanted >> k & 1) & (!IS_A || starts[k].within(limits, shifts)));
     }
   }
 
@@ -98,11 +105,13 @@ template <class K, class Tile, int LOADERS, bool IS_A> struct gathered {
   }
 };
 
-// The part of a convolution's input that a tile's box and its taps reach, K::PITCH bytes of channels
-// at a time. Every tap multiplies the same copy, from another start.
+// The part of a convolution's input that a tile's box and its taps reach, K::PITCH bytes of
+// channels at a time. Every tap multiplies the same copy, from another start.
 template <class K, class Tile, int LOADERS> struct patch {
   typedef typename K::Operand::stored stored;
-  static constexpr int size(int d) { return d < 0 ? 1 : box_size<K>(Tile::ROWS, d) + K::widest_span(d); }
+  static constexpr int size(int d) {
+    return d < 0 ? 1 : box_size<K>(Tile::ROWS, d) + K::widest_span(d);
+  }
   enum {
     PITCH = K::PITCH,
     CHUNKS = PITCH / CHUNK,
@@ -121,14 +130,16 @@ template <class K, class Tile, int LOADERS> struct patch {
   INLINE patch(const task<K> &t) : mine(t) {}
 
   INLINE void copy(uint32_t to, uint32_t load) const {
-    // The address and the bounds are affine, so they are found at the corner and for a step each way.
+    // The address and the bounds are affine, so they are found at the corner and for a step each
+    // way.
     int64_t i[K::AXES], strides[K::PATCH], *box = i + K::COLUMN - K::PATCH;
     uint32_t room[K::PATCH], byte = load * PITCH + thread() % CHUNKS * CHUNK;
     bounds<K> corner, steps[K::PATCH], limits = bounds<K>::limits();
     mine.seek(i);
     UNROLLED(int d = 0; d < K::PATCH; d++) {
       box[d] = mine.origin(Tile::ROWS, d) + K::lowest(d);
-      room[d] = (uint32_t)least<int64_t>(K::extent(d) + K::span(d) - mine.origin(Tile::ROWS, d), size(d));
+      room[d] =
+          (uint32_t)least<int64_t>(K::extent(d) + K::span(d) - mine.origin(Tile::ROWS, d), size(d));
     }
     if (byte >= (uint32_t)K::channel_bytes()) room[0] = 0;
     const char *first = (const char *)((const stored *)K::a_data() + K::a_start(i)) + byte;
@@ -153,7 +164,8 @@ template <class K, class Tile, int LOADERS> struct patch {
         UNROLLED(int b = 0; b < K::BOUNDS; b++) at.at[b] += place * (steps[d].at[b] - corner.at[b]);
         left = rest;
       }
-      copy_async(to + swizzled<PITCH>(pixel * PITCH + thread() % CHUNKS * CHUNK), from, inside & at.within(limits));
+      copy_async(to + swizzled<PITCH>(pixel * PITCH + thread() % CHUNKS * CHUNK), from,
+                 inside & at.within(limits));
     }
   }
 
@@ -167,8 +179,11 @@ template <class K, class Tile, int LOADERS> struct patch {
   static INLINE strip<PITCH, GROUP, K::PATCH == 3 ? PLANE * PITCH : 8 * GROUP>
   strip_at(uint32_t stage, uint32_t step, uint32_t number) {
     uint32_t tap = number * STRIP / PITCH;
-    if (PITCH == CHUNK) return {stage, start_of(tap), start_of(least<uint32_t>(tap + 1, K::TRUE_TAPS - 1)) - start_of(tap)};
-    return {stage + start_of(step * Tile::UNITS), start_of(tap) - start_of(0) + number * STRIP % PITCH};
+    if (PITCH == CHUNK)
+      return {stage, start_of(tap),
+              start_of(least<uint32_t>(tap + 1, K::TRUE_TAPS - 1)) - start_of(tap)};
+    return {stage + start_of(step * Tile::UNITS),
+            start_of(tap) - start_of(0) + number * STRIP % PITCH};
   }
 };
 
@@ -184,10 +199,14 @@ template <class K, class Tile> struct packed {
   uint32_t used; // of the tile's unit. The other columns' sums are never stored
 
   INLINE packed(const task<K> &t)
-      : data((const char *)K::b_data() + (int64_t)t.batch * K::batch_bytes() + (int64_t)t.column * PITCH),
-        whole(K::unit_bytes()), used((uint32_t)least<int64_t>(UNIT, whole - (int64_t)t.column * PITCH)) {}
+      : data((const char *)K::b_data() + (int64_t)t.batch * K::batch_bytes() +
+             (int64_t)t.column * PITCH),
+        whole(K::unit_bytes()),
+        used((uint32_t)least<int64_t>(UNIT, whole - (int64_t)t.column * PITCH)) {}
 
-  INLINE const char *unit_at(uint32_t step, uint32_t unit) const { return data + (step * Tile::UNITS + unit) * whole; }
+  INLINE const char *unit_at(uint32_t step, uint32_t unit) const {
+    return data + (step * Tile::UNITS + unit) * whole;
+  }
 
   // By all the threads of the block.
   INLINE void copy(uint32_t to, uint32_t step) const {
@@ -195,7 +214,8 @@ template <class K, class Tile> struct packed {
 #pragma unroll 4
     for (uint32_t first = 0; first < ALL; first += EACH) {
       uint32_t at = first + threadIdx.x * CHUNK;
-      if (ALL % EACH == 0 || at < ALL) copy_async(to + at, unit_at(step, at / UNIT) + at % UNIT, at % UNIT < used);
+      if (ALL % EACH == 0 || at < ALL)
+        copy_async(to + at, unit_at(step, at / UNIT) + at % UNIT, at % UNIT < used);
     }
   }
 
@@ -205,23 +225,32 @@ template <class K, class Tile> struct packed {
     done.arrive_expecting(Tile::UNITS * used);
     if (UNIT == whole) return done.copy(to, unit_at(step, 0), Tile::UNITS * UNIT);
 #pragma unroll(Tile::UNITS <= 4 ? Tile::UNITS : 1)
-    for (int unit = 0; unit < Tile::UNITS; unit++) done.copy(to + unit * UNIT, unit_at(step, unit), used);
+    for (int unit = 0; unit < Tile::UNITS; unit++)
+      done.copy(to + unit * UNIT, unit_at(step, unit), used);
   }
 #endif
 
   static INLINE strip<PITCH> strip_at(uint32_t stage, uint32_t, uint32_t number) {
-    return {stage, number * STRIP / PITCH * UNIT + number * STRIP % PITCH, PITCH > CHUNK ? CHUNK : UNIT};
+    return {stage, number * STRIP / PITCH * UNIT + number * STRIP % PITCH,
+            PITCH > CHUNK ? CHUNK : UNIT};
   }
 };
 
-template <bool FIRST, class A, class B> struct either { typedef A type; };
-template <class A, class B> struct either<false, A, B> { typedef B type; };
+template <bool FIRST, class A, class B> struct either {
+  typedef A type;
+};
+template <class A, class B> struct either<false, A, B> {
+  typedef B type;
+};
 
 template <class K, class Tile, int ROW_LOADERS, int PATCH_LOADERS> struct operands {
-  typedef typename either<K::PATCH != 0, patch<K, Tile, PATCH_LOADERS>, gathered<K, Tile, ROW_LOADERS, true>>::type A;
-  typedef typename either<K::WEIGHTS, packed<K, Tile>, gathered<K, Tile, ROW_LOADERS, false>>::type B;
+  typedef typename either<K::PATCH != 0, patch<K, Tile, PATCH_LOADERS>,
+                          gathered<K, Tile, ROW_LOADERS, true>>::type A;
+  typedef
+      typename either<K::WEIGHTS, packed<K, Tile>, gathered<K, Tile, ROW_LOADERS, false>>::type B;
   enum { STRIPS = Tile::UNITS * B::PITCH / STRIP };
-  static_assert(Tile::A_STAGES * A::BYTES + Tile::B_STAGES * B::BYTES <= K::RING_BYTES, "the rings fit");
+  static_assert(Tile::A_STAGES * A::BYTES + Tile::B_STAGES * B::BYTES <= K::RING_BYTES,
+                "the rings fit");
   uint32_t first_load = 0, loads = A::loads(); // of the task
 
   INLINE operands(const task<K> &t) {
@@ -238,9 +267,11 @@ template <class K> INLINE void prefetch_weights() {
 #if LEVEL >= 90
   enum { MOST = 16 << 20, PIECE = 8192 };
   if constexpr (K::WEIGHTS) {
-    uint32_t bytes = K::weight_bytes() > MOST ? 0 : (uint32_t)K::weight_bytes(), blocks = least(K::choice().tasks(), gridDim.x);
-    ROLLED(uint32_t at = (lane_id() * blocks + blockIdx.x) * PIECE; at < bytes; at += WARP * blocks * PIECE)
-      prefetch_bulk((const char *)K::b_data() + at, least<uint32_t>(PIECE, bytes - at));
+    uint32_t bytes = K::weight_bytes() > MOST ? 0 : (uint32_t)K::weight_bytes(),
+             blocks = least(K::choice().tasks(), gridDim.x);
+    ROLLED(uint32_t at = (lane_id() * blocks + blockIdx.x) * PIECE; at < bytes;
+           at += WARP * blocks * PIECE)
+    prefetch_bulk((const char *)K::b_data() + at, least<uint32_t>(PIECE, bytes - at));
   }
 #endif
 }

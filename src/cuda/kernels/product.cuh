@@ -14,7 +14,9 @@ enum { CHUNK = 16, STRIP = 2 * CHUNK };
 enum math { MATH_PLAIN, MATH_TF32, MATH_SPLIT, MATH_MMA, MATH_WARPGROUP };
 
 // Where a byte really lies, so that eight rows read at one chunk fall in different banks.
-template <int PITCH> INLINE uint32_t swizzled(uint32_t at) { return at ^ (at >> 3 & (PITCH - CHUNK)); }
+template <int PITCH> INLINE uint32_t swizzled(uint32_t at) {
+  return at ^ (at >> 3 & (PITCH - CHUNK));
+}
 
 // A strip of each row of a matrix, whose rows come in groups of 8 and blocks of 64.
 template <int ROW_PITCH, int GROUP = 8 * ROW_PITCH, int BLOCK = 8 * GROUP> struct strip {
@@ -22,12 +24,17 @@ template <int ROW_PITCH, int GROUP = 8 * ROW_PITCH, int BLOCK = 8 * GROUP> struc
   // It starts at the sum of the first two. Apart, they let the compiler fold what is constant.
   uint32_t stage, start, to_second_chunk = CHUNK;
 
-  static INLINE uint32_t offset(uint32_t row) { return row / 64 * BLOCK + row / 8 % 8 * GROUP + row % 8 * PITCH; }
+  static INLINE uint32_t offset(uint32_t row) {
+    return row / 64 * BLOCK + row / 8 % 8 * GROUP + row % 8 * PITCH;
+  }
   INLINE uint32_t at(int row, int chunk) const {
     return swizzled<PITCH>(stage + start + offset(row) + chunk * to_second_chunk);
   }
 #if LEVEL == 90
-  INLINE auto from(int row, int blocks = 0) const { return describe<PITCH>((stage + offset(row)) / CHUNK + (int)(start + blocks * BLOCK) / CHUNK, to_second_chunk, GROUP); }
+  INLINE auto from(int row, int blocks = 0) const {
+    return describe<PITCH>((stage + offset(row)) / CHUNK + (int)(start + blocks * BLOCK) / CHUNK,
+                           to_second_chunk, GROUP);
+  }
 #endif
 };
 
@@ -86,7 +93,9 @@ template <class K> struct fragment {
       mma_tf32(part, high, b.high[at], b.high[at + 1]);
       UNROLLED(int k = 0; k < 4; k++) sums[k] += part[k];
     } else {
-      (K::MATH == MATH_TF32 ? mma_tf32 : K::BFLOAT ? mma_bf16 : mma_f16)(sums, high, b.high[at], b.high[at + 1]);
+      (K::MATH == MATH_TF32 ? mma_tf32
+       : K::BFLOAT          ? mma_bf16
+                            : mma_f16)(sums, high, b.high[at], b.high[at + 1]);
     }
   }
 };
@@ -97,7 +106,8 @@ INLINE void multiply_in_warp(float *sums, A a, int top, B b, int left) {
   UNROLLED(int m = 0; m < M; m++) rows[m].load(a.at(top + 16 * m + lane_id() % 16, lane_id() / 16));
   UNROLLED(int n = 0; n < N; n++) {
     if (n % 2 == 0)
-      columns.load(b.at(left + 8 * (n + (n + 1 < N ? lane_id() / 16 : 0)) + lane_id() % 8, lane_id() / 8 % 2));
+      columns.load(b.at(left + 8 * (n + (n + 1 < N ? lane_id() / 16 : 0)) + lane_id() % 8,
+                        lane_id() / 8 % 2));
     UNROLLED(int m = 0; m < M; m++) rows[m].multiply(sums + 4 * (m * N + n), columns, n % 2 * 2);
   }
 }
@@ -112,7 +122,8 @@ INLINE void multiply_plainly(float *sums, A a, int top, B b, int left) {
     UNROLLED(int m = 0; m < 2 * M; m++)
       rows[m] = *(const chunk *)pointer_to(a.at(top + 8 * m + lane_id() / 4, c));
     UNROLLED(int n = 0; n < 2 * N; n++) {
-      chunk column = *(const chunk *)pointer_to(b.at(left + n / 2 * 8 + lane_id() % 4 * 2 + n % 2, c));
+      chunk column =
+          *(const chunk *)pointer_to(b.at(left + n / 2 * 8 + lane_id() % 4 * 2 + n % 2, c));
       UNROLLED(int k = 0; k < COUNT; k++)
         UNROLLED(int m = 0; m < 2 * M; m++) {
           float &sum = sums[4 * (m / 2 * N + n / 2) + m % 2 * 2 + n % 2];
@@ -122,7 +133,8 @@ INLINE void multiply_plainly(float *sums, A a, int top, B b, int left) {
   }
 }
 
-// Adds the product of M blocks of the team's rows of A, from `top`, and 8 * N rows of B, from `left`.
+// Adds the product of M blocks of the team's rows of A, from `top`, and 8 * N rows of B, from
+// `left`.
 template <class K, int M, int N, class A, class B>
 INLINE void multiply_strip(float *sums, A a, int top, B b, int left) {
 #if LEVEL == 90
@@ -132,7 +144,7 @@ INLINE void multiply_strip(float *sums, A a, int top, B b, int left) {
   else
 #endif
 #if LEVEL >= 80
-  if constexpr (K::MATH != MATH_PLAIN)
+      if constexpr (K::MATH != MATH_PLAIN)
     multiply_in_warp<K, M, N>(sums, a, top, b, left);
   else
 #endif

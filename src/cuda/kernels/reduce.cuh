@@ -9,8 +9,12 @@ template <class K> struct total {
   enum { WORDS = K::LANES };
   T at[WORDS];
 
-  INLINE void start() { UNROLLED(int k = 0; k < WORDS; k++) at[k] = K::identity(); }
-  INLINE void add(const T *term) { UNROLLED(int k = 0; k < WORDS; k++) at[k] = K::combine(at[k], term[k]); }
+  INLINE void start() {
+    UNROLLED(int k = 0; k < WORDS; k++) at[k] = K::identity();
+  }
+  INLINE void add(const T *term) {
+    UNROLLED(int k = 0; k < WORDS; k++) at[k] = K::combine(at[k], term[k]);
+  }
   INLINE void close() {}
   INLINE void merge(const T *other) { add(other); }
 };
@@ -24,7 +28,9 @@ template <class K> struct moments {
   T at[WORDS], origin[LANES], offset[LANES];
 
   static INLINE T inverse(T count) {
-    return count <= 0 ? 0 : sizeof(T) == sizeof(float) ? (T)approximate_rcp((float)count) : 1 / count;
+    return count <= 0                   ? 0
+           : sizeof(T) == sizeof(float) ? (T)approximate_rcp((float)count)
+                                        : 1 / count;
   }
 
   INLINE void start() {
@@ -34,19 +40,22 @@ template <class K> struct moments {
   INLINE void add(const T *term) {
     T count = term[COUNT], share = K::SINGLE_ITEMS ? 1 : inverse(count);
     if (count == 0) return;
-    if (at[COUNT] == 0) UNROLLED(int k = 0; k < LANES; k++) origin[k] = term[k] * share;
+    if (at[COUNT] == 0)
+      UNROLLED(int k = 0; k < LANES; k++) origin[k] = term[k] * share;
     UNROLLED(int k = 0; k < LANES; k++) {
       T distance = term[k] - (K::SINGLE_ITEMS ? origin[k] : origin[k] * count);
       offset[k] += distance;
       at[k] += term[k];
-      at[LANES + k] = fma(distance * share, distance, K::SINGLE_ITEMS ? at[LANES + k] : at[LANES + k] + term[LANES + k]);
+      at[LANES + k] = fma(distance * share, distance,
+                          K::SINGLE_ITEMS ? at[LANES + k] : at[LANES + k] + term[LANES + k]);
     }
     at[COUNT] += count;
   }
 
   INLINE void close() {
     T share = inverse(at[COUNT]);
-    UNROLLED(int k = 0; k < LANES; k++) at[LANES + k] = op_MAX<T>(at[LANES + k] - offset[k] * share * offset[k], 0);
+    UNROLLED(int k = 0; k < LANES; k++)
+      at[LANES + k] = op_MAX<T>(at[LANES + k] - offset[k] * share * offset[k], 0);
   }
 
   INLINE void merge(const T *other) {
@@ -67,11 +76,13 @@ template <class State> INLINE void merge_team(State &state, int unit, int team) 
   T other[State::WORDS], *shared = (T *)shared_memory() + threadIdx.x;
   ROLLED(int distance = unit; distance < unit * team; distance *= 2) {
     if (distance < WARP) {
-      UNROLLED(int k = 0; k < State::WORDS; k++) other[k] = __shfl_xor_sync(~0U, state.at[k], distance);
+      UNROLLED(int k = 0; k < State::WORDS; k++)
+        other[k] = __shfl_xor_sync(~0U, state.at[k], distance);
     } else {
       UNROLLED(int k = 0; k < State::WORDS; k++) shared[k * THREADS] = state.at[k];
       __syncthreads();
-      UNROLLED(int k = 0; k < State::WORDS; k++) other[k] = shared[k * THREADS + (threadIdx.x & distance ? -distance : distance)];
+      UNROLLED(int k = 0; k < State::WORDS; k++)
+        other[k] = shared[k * THREADS + (threadIdx.x & distance ? -distance : distance)];
       __syncthreads();
     }
     state.merge(other);
@@ -82,7 +93,12 @@ template <class K> INLINE void run_reduce() {
   typedef typename K::T T;
   typedef typename K::Value V;
   // Whichever lie side by side in memory, the terms or the results, go to neighbouring threads.
-  enum { LARGEST_TEAM = K::TERMS_ADJOIN ? THREADS : K::LANES > 4 ? THREADS / 4 : THREADS / 8, FEW_THREADS = 32 * THREADS };
+  enum {
+    LARGEST_TEAM = K::TERMS_ADJOIN ? THREADS
+                   : K::LANES > 4  ? THREADS / 4
+                                   : THREADS / 8,
+    FEW_THREADS = 32 * THREADS
+  };
   int64_t i[K::AXES], results = K::results_count(), terms = K::terms_count();
   int bits = 0;
   for (; 1 << bits < THREADS && 2 << bits < terms; bits++) {

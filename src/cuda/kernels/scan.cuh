@@ -11,10 +11,13 @@ template <class K> INLINE void run_scan() {
   if (is_idle((K::rows_count() + WARPS - 1) / WARPS)) return;
   wait_for_leaders();
   int64_t i[K::AXES], length = K::length();
-  for (int64_t row = blockIdx.x * WARPS + warp_id(); row < K::rows_count(); row += gridDim.x * WARPS) {
+  for (int64_t row = blockIdx.x * WARPS + warp_id(); row < K::rows_count();
+       row += gridDim.x * WARPS) {
     K::seek_rows(row, i);
     Wide carried = K::identity();
-    auto seek = [&](int64_t first) { i[K::AXES - 1] = least<int64_t>(first + lane_id(), length - 1); };
+    auto seek = [&](int64_t first) {
+      i[K::AXES - 1] = least<int64_t>(first + lane_id(), length - 1);
+    };
     in_batches<V>(0, length, WARP, i, seek, [&](int64_t first, const typename V::Loads &loads) {
       T x;
       V::run(i, V::fix(i), loads, nullptr, &x);

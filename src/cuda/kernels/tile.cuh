@@ -8,7 +8,8 @@
 
 // The teams are DOWN by ACROSS, in as many layers as that leaves, which share the terms.
 // A step of the pipeline takes UNITS units of B. A unit is a tap, or 128 bytes of terms.
-template <class K, int ROWS_, int COLUMNS_, int DOWN_, int ACROSS_, int UNITS_, int A_STAGES_, int B_STAGES_>
+template <class K, int ROWS_, int COLUMNS_, int DOWN_, int ACROSS_, int UNITS_, int A_STAGES_,
+          int B_STAGES_>
 struct tile {
   enum {
     ROWS = ROWS_,
@@ -54,8 +55,13 @@ template <class K> INLINE tile_share share_of() {
   tile_share share;
   with_tile<K>([&](auto t) {
     int id = team<K>::IS_ASYNC ? 0 : warp_id();
-    share = {t.ROWS, t.COLUMNS, workers<K>() / t.LAYERS, t.top(id) + team<K>::first_row(),
-             t.left(id) + lane_id() % 4 * K::LANES, 2 * t.N / K::LANES, t.layer(id) ? 0 : t.SUMS / (2 * K::LANES)};
+    share = {t.ROWS,
+             t.COLUMNS,
+             workers<K>() / t.LAYERS,
+             t.top(id) + team<K>::first_row(),
+             t.left(id) + lane_id() % 4 * K::LANES,
+             2 * t.N / K::LANES,
+             t.layer(id) ? 0 : t.SUMS / (2 * K::LANES)};
   });
   return share;
 }
@@ -64,10 +70,18 @@ template <class K> constexpr int box_axes() { return K::PATCH ? K::PATCH : 1; }
 
 // The size along axis d of a box of `rows`, and the place in it of one of them.
 template <class K> constexpr int box_size(int rows, int d) {
-  return K::PATCH < 2 ? rows : d == K::PATCH - 1 ? 8 : K::PATCH == 2 ? rows / 8 : d ? least(rows / 8, 8) : greatest(rows / 64, 1);
+  return K::PATCH < 2        ? rows
+         : d == K::PATCH - 1 ? 8
+         : K::PATCH == 2     ? rows / 8
+         : d                 ? least(rows / 8, 8)
+                             : greatest(rows / 64, 1);
 }
 template <class K> INLINE uint32_t box_place(uint32_t row, int d) {
-  return K::PATCH < 2 ? row : d == K::PATCH - 1 ? row % 8 : K::PATCH == 2 ? row / 8 : d ? row / 8 % 8 : row / 64;
+  return K::PATCH < 2        ? row
+         : d == K::PATCH - 1 ? row % 8
+         : K::PATCH == 2     ? row / 8
+         : d                 ? row / 8 % 8
+                             : row / 64;
 }
 
 // One part of the terms of one tile.
@@ -80,7 +94,9 @@ template <class K> struct alignas(16) task {
       number /= count;
       return digit;
     };
-    auto tiles = [](int64_t extent, uint32_t size) { return (uint32_t)((extent + size - 1) >> (__ffs(size) - 1)); };
+    auto tiles = [](int64_t extent, uint32_t size) {
+      return (uint32_t)((extent + size - 1) >> (__ffs(size) - 1));
+    };
     part = take(parts);
     tile = number;
     column = take(((uint32_t)K::columns() + columns - 1) / columns) * columns;
@@ -98,7 +114,9 @@ template <class K> struct alignas(16) task {
     if (K::PATCH) K::seek_rows(outer, i);
   }
 
-  INLINE int64_t origin(int rows, int d) const { return (int64_t)((uint64_t)box[d] * (uint32_t)box_size<K>(rows, d)); }
+  INLINE int64_t origin(int rows, int d) const {
+    return (int64_t)((uint64_t)box[d] * (uint32_t)box_size<K>(rows, d));
+  }
 
   // False if the row is past the edge.
   INLINE bool seek_row(int rows, int row, int64_t *i) const {
@@ -108,14 +126,18 @@ template <class K> struct alignas(16) task {
     }
     bool inside = true;
     UNROLLED(int d = 0; d < K::PATCH; d++)
-      inside &= (i[K::COLUMN - K::PATCH + d] = origin(rows, d) + box_place<K>(row, d)) < K::extent(d);
+      inside &=
+          (i[K::COLUMN - K::PATCH + d] = origin(rows, d) + box_place<K>(row, d)) < K::extent(d);
     return inside;
   }
 };
 
-template <class K> INLINE bool has_task(uint32_t turn) { return blockIdx.x + turn * gridDim.x < K::choice().tasks(); }
+template <class K> INLINE bool has_task(uint32_t turn) {
+  return blockIdx.x + turn * gridDim.x < K::choice().tasks();
+}
 
-// The block's task in this turn. Decoding takes divisions, so a role does it for many turns at once.
+// The block's task in this turn. Decoding takes divisions, so a role does it for many turns at
+// once.
 template <class K, int ROLE> INLINE const task<K> &next_task(uint32_t turn) {
   enum { AT_ONCE = 16 };
   __shared__ task<K> tasks[AT_ONCE];
@@ -123,7 +145,9 @@ template <class K, int ROLE> INLINE const task<K> &next_task(uint32_t turn) {
   if (turn % AT_ONCE == 0) {
     if (turn) sync_workers<K, ROLE>();
     tile_share s = share_of<K>();
-    if (thread < AT_ONCE) tasks[thread].decode(blockIdx.x + (turn + thread) * gridDim.x, parts_of<K>(), s.rows, s.columns);
+    if (thread < AT_ONCE)
+      tasks[thread].decode(blockIdx.x + (turn + thread) * gridDim.x, parts_of<K>(), s.rows,
+                           s.columns);
     sync_workers<K, ROLE>();
   }
   return tasks[turn % AT_ONCE];

@@ -29,14 +29,17 @@ static struct {
 
 template <bool REUSED = false> inline void copy_async(uint32_t to, const void *from, bool valid) {
   auto &mine = copies[threadIdx.x];
-  mine.pending[mine.end++ % MOST_PENDING] = pending_copy::start(to, valid ? from : nullptr, 16, mine.groups);
+  mine.pending[mine.end++ % MOST_PENDING] =
+      pending_copy::start(to, valid ? from : nullptr, 16, mine.groups);
 }
 
 inline void commit_copies() { copies[threadIdx.x].groups++; }
 
 template <int PENDING> inline void wait_for_copies() {
   auto &mine = copies[threadIdx.x];
-  for (; mine.first != mine.end && mine.pending[mine.first % MOST_PENDING].group + PENDING < mine.groups; mine.first++)
+  for (; mine.first != mine.end &&
+         mine.pending[mine.first % MOST_PENDING].group + PENDING < mine.groups;
+       mine.first++)
     mine.pending[mine.first % MOST_PENDING].land();
 }
 
@@ -65,7 +68,8 @@ struct signal {
   void wait(uint32_t parity) const { host->wait_while(&mine().parity, (uint8_t)parity); }
 
   void end_phase_if_due() const {
-    if (!mine().missing && !mine().bytes) mine() = {(uint8_t)(mine().parity ^ 1), mine().arrivals, mine().arrivals};
+    if (!mine().missing && !mine().bytes)
+      mine() = {(uint8_t)(mine().parity ^ 1), mine().arrivals, mine().arrivals};
   }
 
   void arrive_expecting(uint32_t bytes) const {

@@ -22,12 +22,14 @@ struct fragments {
   }
 };
 
-template <class Dot> inline void mma_with(float *c, const uint32_t *a, uint32_t b0, uint32_t b1, Dot dot) {
+template <class Dot>
+inline void mma_with(float *c, const uint32_t *a, uint32_t b0, uint32_t b1, Dot dot) {
   const fragments *lanes = exchange(fragments{{a[0], a[1], a[2], a[3]}, {b0, b1}});
   int column = threadIdx.x % 4 * 2;
   for (int k = 0; k < 4; k++)
     for (int word = 0; word < 8; word++)
-      c[k] += dot(fragments::of_a(lanes, k / 2, word), lanes[4 * (column + k % 2) + word % 4].b[word / 4]);
+      c[k] += dot(fragments::of_a(lanes, k / 2, word),
+                  lanes[4 * (column + k % 2) + word % 4].b[word / 4]);
 }
 
 #define MMA(name, product)                                                  \
@@ -53,15 +55,18 @@ struct descriptor {
   }
 
   uint16_t element(int row, int k) const {
-    return at(row / 8 * group * 16 + row % 8 * pitch * 16 + (pitch > 1 ? k * 2 : k / 8 * leading * 16 + k % 8 * 2));
+    return at(row / 8 * group * 16 + row % 8 * pitch * 16 +
+              (pitch > 1 ? k * 2 : k / 8 * leading * 16 + k % 8 * 2));
   }
 
   uint16_t transposed(int column, int k) const {
-    return at(column / (pitch * 8) * leading * 16 + column % (pitch * 8) * 2 + k / 8 * group * 16 + k % 8 * pitch * 16);
+    return at(column / (pitch * 8) * leading * 16 + column % (pitch * 8) * 2 + k / 8 * group * 16 +
+              k % 8 * pitch * 16);
   }
 };
 
-template <int PITCH> inline descriptor describe(uint32_t first_chunk, uint32_t leading, uint32_t group) {
+template <int PITCH>
+inline descriptor describe(uint32_t first_chunk, uint32_t leading, uint32_t group) {
   if ((first_chunk * 16 | leading | group) & ~0x3FFF0) __builtin_trap();
   return {(uint16_t)first_chunk, (uint16_t)(leading / 16), (uint16_t)(group / 16), PITCH / 16};
 }
@@ -97,7 +102,10 @@ template <int N> struct warpgroup {
   template <bool BFLOAT> static void add(float *c, const uint32_t *a, descriptor b) {
     const fragments *lanes = exchange(fragments{{a[0], a[1], a[2], a[3]}});
     multiply<BFLOAT>(
-        c, [&](int below, int k) { return (uint16_t)(fragments::of_a(lanes, below, k / 2) >> k % 2 * 16); },
+        c,
+        [&](int below, int k) {
+          return (uint16_t)(fragments::of_a(lanes, below, k / 2) >> k % 2 * 16);
+        },
         [&](int column, int k) { return b.transposed(column, k); });
   }
 };

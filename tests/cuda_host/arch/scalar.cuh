@@ -51,7 +51,9 @@ inline void __syncthreads() { host->sync_block(); }
 inline void __syncwarp() { host->sync_warp(); }
 inline char *shared_memory() { return host->shared; }
 inline void *global_pointer(int64_t address) { return (void *)address; }
-inline void store_16_bytes(void *to, const uint32_t *words) { (uintptr_t)to % 16 ? __builtin_trap() : (void)memcpy(to, words, 16); }
+inline void store_16_bytes(void *to, const uint32_t *words) {
+  (uintptr_t)to % 16 ? __builtin_trap() : (void)memcpy(to, words, 16);
+}
 inline void prefetch(const void *) {}
 inline void seldom() {}
 inline void start_followers() {}
@@ -69,8 +71,12 @@ inline uint32_t count_arrival(uint32_t *counter, uint32_t last) {
 }
 
 #if LEVEL >= 80
-inline uint32_t round_to_halves(float a, float b) { return half_from_float(a) | half_from_float(b) << 16; }
-inline uint32_t round_to_bfloats(float a, float b) { return bfloat_from_float(a) | bfloat_from_float(b) << 16; }
+inline uint32_t round_to_halves(float a, float b) {
+  return half_from_float(a) | half_from_float(b) << 16;
+}
+inline uint32_t round_to_bfloats(float a, float b) {
+  return bfloat_from_float(a) | bfloat_from_float(b) << 16;
+}
 inline float least_or_nan(float a, float b) { return a < b || a != a ? a : b; }
 inline float greatest_or_nan(float a, float b) { return a > b || a != a ? a : b; }
 #endif

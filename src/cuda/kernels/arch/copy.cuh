@@ -15,9 +15,11 @@ INLINE void *pointer_to(uint32_t place) { return __cvta_shared_to_generic(place)
 template <bool REUSED = false> INLINE void copy_async(uint32_t to, const void *from, bool valid) {
 #if LEVEL >= 80
   if (REUSED)
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid ? 16 : 0));
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                 "r"(valid ? 16 : 0));
   else
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid ? 16 : 0));
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                 "r"(valid ? 16 : 0));
 #else
   *(uint4 *)pointer_to(to) = valid ? *(const uint4 *)from : make_uint4(0, 0, 0, 0);
 #endif
@@ -70,15 +72,18 @@ struct signal {
   // Has the copy engine (TMA) bring some of them.
   INLINE void copy(uint32_t to, const void *from, uint32_t bytes) const {
     asm volatile(
-        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+            "r"(to),
         "l"(from), "r"(bytes), "r"(place));
   }
 
   // Waits while the phase in progress has this parity.
   INLINE void wait(uint32_t parity) const {
-    asm volatile("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; "
-                 "@!done bra again; }" ::"r"(place), "r"(parity)
-                 : "memory");
+    asm volatile(
+        "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; "
+        "@!done bra again; }" ::"r"(place),
+        "r"(parity)
+        : "memory");
   }
 };
 

@@ -40,10 +40,10 @@ INLINE uint32_t round_to_tf32(uint32_t bits) {
 // A matrix in shared memory whose rows are PITCH bytes apart, in groups of eight. The hardware
 // swizzles by address, so the matrix may start at any row. `leading` leads to the next 16 bytes of
 // a row if PITCH is 16, and to the next panel of a transposed matrix.
-template <int PITCH> INLINE uint64_t describe(uint32_t first_chunk, uint32_t leading, uint32_t group) {
+template <int PITCH>
+INLINE uint64_t describe(uint32_t first_chunk, uint32_t leading, uint32_t group) {
   uint32_t swizzle = PITCH == 128 ? 1 : PITCH == 64 ? 2 : PITCH == 32 ? 3 : 0;
-  return (uint64_t)(group / 16 | swizzle << 30) << 32 |
-         (first_chunk + (leading / 16 << 16));
+  return (uint64_t)(group / 16 | swizzle << 30) << 32 | (first_chunk + (leading / 16 << 16));
 }
 
 // Products are started between these two, and run until they are waited for.
@@ -55,14 +55,18 @@ template <int PENDING> INLINE void wait_for_products() {
 }
 
 // A warpgroup's registers for each thread, out of those that its block started with.
-template <int COUNT> INLINE void give_up_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }
-template <int COUNT> INLINE void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }
+template <int COUNT> INLINE void give_up_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+template <int COUNT> INLINE void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
 
 // Keeps the compiler from moving a use of x past a wait.
 INLINE void pin(float &x) { asm volatile("" : "+f"(x)); }
 
-// x in another register, since the compiler can't know that blockIdx.y is 0. Where the sums of two shapes of product share registers, the assembler
-// makes each product wait for the one before.
+// x in another register, since the compiler can't know that blockIdx.y is 0. Where the sums of two
+// shapes of product share registers, the assembler makes each product wait for the one before.
 INLINE float apart(float x) { return __uint_as_float(__float_as_uint(x) ^ blockIdx.y); }
 
 // c (64xN) += a (64 rows of 32 bytes) * b. With A in registers, B is transposed.
@@ -81,24 +85,24 @@ template <int N> struct warpgroup;
 #define NAMES_96 NAMES_64 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
 #define NAMES_128 NAMES_96 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
 
-#define WGMMA_OF(type, N, operands, ...)                                                           \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #N "k16.f32." type "." type " {" NAMES_##N "}," \
-               operands                                                                            \
-               : SUMS_##N(0)                                                                       \
+#define WGMMA_OF(type, N, operands, ...)                                                      \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #N "k16.f32." type "." type " {" NAMES_##N \
+               "}," operands                                                                  \
+               : SUMS_##N(0)                                                                  \
                : __VA_ARGS__)
-#define WGMMA(N, ...)                \
-  if constexpr (BFLOAT)              \
+#define WGMMA(N, ...)                 \
+  if constexpr (BFLOAT)               \
     WGMMA_OF("bf16", N, __VA_ARGS__); \
-  else                               \
+  else                                \
     WGMMA_OF("f16", N, __VA_ARGS__)
-#define WARPGROUP(N, descriptors, registers)                                                  \
-  template <> struct warpgroup<N> {                                                           \
-    template <bool BFLOAT> static INLINE void add(float *c, uint64_t a, uint64_t b) {         \
-      WGMMA(N, descriptors ",1,1,1,0,0;", "l"(a), "l"(b));                                    \
-    }                                                                                         \
-    template <bool BFLOAT> static INLINE void add(float *c, const uint32_t *a, uint64_t b) {  \
-      WGMMA(N, registers ",1,1,1,1;", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));    \
-    }                                                                                         \
+#define WARPGROUP(N, descriptors, registers)                                                 \
+  template <> struct warpgroup<N> {                                                          \
+    template <bool BFLOAT> static INLINE void add(float *c, uint64_t a, uint64_t b) {        \
+      WGMMA(N, descriptors ",1,1,1,0,0;", "l"(a), "l"(b));                                   \
+    }                                                                                        \
+    template <bool BFLOAT> static INLINE void add(float *c, const uint32_t *a, uint64_t b) { \
+      WGMMA(N, registers ",1,1,1,1;", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));   \
+    }                                                                                        \
   };
 WARPGROUP(8, "%4,%5", "{%4,%5,%6,%7},%8")
 WARPGROUP(16, "%8,%9", "{%8,%9,%10,%11},%12")

@@ -36,7 +36,8 @@ INLINE void *global_pointer(int64_t address) {
 
 // The compiler would often split this into four.
 INLINE void store_16_bytes(void *to, const uint32_t *words) {
-  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(to)), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
+  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(to)),
+               "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
 }
 
 INLINE void prefetch(const void *from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
@@ -79,11 +80,11 @@ INLINE uint16_t round_to_half(float x) {
 }
 
 #if LEVEL >= 80
-#define BINARY(Result, constraint, name, instruction)                        \
-  INLINE Result name(float a, float b) {                                     \
-    Result result;                                                           \
+#define BINARY(Result, constraint, name, instruction)                      \
+  INLINE Result name(float a, float b) {                                   \
+    Result result;                                                         \
     asm(instruction " %0, %2, %1;" : constraint(result) : "f"(a), "f"(b)); \
-    return result;                                                           \
+    return result;                                                         \
   }
 // Two numbers in a word, with the first in its low half.
 BINARY(uint32_t, "=r", round_to_halves, "cvt.rn.f16x2.f32")
@@ -93,11 +94,11 @@ BINARY(float, "=f", greatest_or_nan, "max.NaN.f32")
 #endif
 
 // Right to about 2^-22. Subnormal numbers count as 0.
-#define APPROXIMATE(name)                                           \
-  INLINE float approximate_##name(float x) {                        \
-    float result;                                                   \
+#define APPROXIMATE(name)                                         \
+  INLINE float approximate_##name(float x) {                      \
+    float result;                                                 \
     asm(#name ".approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x)); \
-    return result;                                                  \
+    return result;                                                \
   }
 APPROXIMATE(ex2)
 APPROXIMATE(rcp)
@@ -109,7 +110,10 @@ APPROXIMATE(cos)
 // before is then seen by whoever counts later, through load_shared_by_blocks.
 INLINE uint32_t count_arrival(uint32_t *counter, uint32_t last) {
   uint32_t before;
-  asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;" : "=r"(before) : "l"(counter), "r"(last) : "memory");
+  asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;"
+               : "=r"(before)
+               : "l"(counter), "r"(last)
+               : "memory");
   return before;
 }
 
