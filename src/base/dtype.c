@@ -6,7 +6,19 @@ dtype dtype_from_number(uint64_t number) {
   return number < DTYPE_UNKNOWN ? (dtype)number : DTYPE_UNKNOWN;
 }
 
+int dtype_coded_bits(dtype type) {
+  static const int widths[] = {
+#define X(NAME, number, name, bits) [number] = (bits),
+      CODED_DTYPES(X)
+#undef X
+  };
+  return (size_t)type < sizeof widths / sizeof *widths ? widths[type] : 0;
+}
+
+static dtype held_as(dtype type) { return dtype_coded_bits(type) ? DTYPE_U8 : type; }
+
 size_t dtype_size(dtype type) {
+  type = held_as(type);
   static const size_t sizes[] = {
 #define X(NAME, number, name, T, ...) [number] = sizeof(T),
       FLOAT_DTYPES(X) INT_DTYPES(X)
@@ -16,22 +28,9 @@ size_t dtype_size(dtype type) {
 }
 
 const char *dtype_name(dtype type) {
-  static const char *const names[] = {"undefined",
-                                      [8] = "string",
-                                      [14] = "complex64",
-                                      "complex128",
-                                      [17] = "float8e4m3fn",
-                                      "float8e4m3fnuz",
-                                      "float8e5m2",
-                                      "float8e5m2fnuz",
-                                      "uint4",
-                                      "int4",
-                                      "float4e2m1",
-                                      "float8e8m0",
-                                      "uint2",
-                                      "int2",
+  static const char *const names[] = {"undefined", [8] = "string", [14] = "complex64", "complex128",
 #define X(NAME, number, name, ...) [number] = (name),
-                                      FLOAT_DTYPES(X) INT_DTYPES(X)
+                                      FLOAT_DTYPES(X) INT_DTYPES(X) CODED_DTYPES(X)
 #undef X
   };
   return (size_t)type < sizeof names / sizeof *names ? names[type] : "unknown";
@@ -67,7 +66,7 @@ int64_t dtype_least(dtype type) { return is_signed(type) ? -dtype_greatest(type)
 #define LOAD_INT(NAME, number, name, T, widen, narrow) LOAD(NAME, T, i, widen)
 
 scalar dtype_load(dtype type, const void *data, int64_t index) {
-  switch (type) {
+  switch (held_as(type)) {
     FLOAT_DTYPES(LOAD_FLOAT)
     INT_DTYPES(LOAD_INT)
   default: return (scalar){0};
@@ -84,7 +83,7 @@ scalar dtype_load(dtype type, const void *data, int64_t index) {
 #define STORE_INT(NAME, number, name, T, widen, narrow) STORE(NAME, T, i, narrow)
 
 void dtype_store(dtype type, void *data, int64_t index, scalar value) {
-  switch (type) {
+  switch (held_as(type)) {
     FLOAT_DTYPES(STORE_FLOAT)
     INT_DTYPES(STORE_INT)
   default: return;

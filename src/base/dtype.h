@@ -23,11 +23,25 @@
   X(U32, 12, "uint32", uint32_t, , (uint32_t))  \
   X(U64, 13, "uint64", uint64_t, (int64_t), (uint64_t))
 
+// Types of 8 bits or fewer, which are held as their bits, one element to a byte. Only the importer
+// tells them from uint8. X(NAME, its number in ONNX, name, bits)
+#define CODED_DTYPES(X)                \
+  X(E4M3FN, 17, "float8e4m3fn", 8)     \
+  X(E4M3FNUZ, 18, "float8e4m3fnuz", 8) \
+  X(E5M2, 19, "float8e5m2", 8)         \
+  X(E5M2FNUZ, 20, "float8e5m2fnuz", 8) \
+  X(U4, 21, "uint4", 4)                \
+  X(I4, 22, "int4", 4)                 \
+  X(E2M1, 23, "float4e2m1", 4)         \
+  X(E8M0, 24, "float8e8m0", 8)         \
+  X(U2, 25, "uint2", 2)                \
+  X(I2, 26, "int2", 2)
+
 typedef enum {
   DTYPE_NONE = 0,
   DTYPE_UNKNOWN = 255,
 #define X(NAME, number, ...) DTYPE_##NAME = (number),
-  FLOAT_DTYPES(X) INT_DTYPES(X)
+  FLOAT_DTYPES(X) INT_DTYPES(X) CODED_DTYPES(X)
 #undef X
 } dtype;
 
@@ -47,6 +61,8 @@ size_t dtype_size(dtype type);
 // Also names the ONNX types that pliant lacks.
 const char *dtype_name(dtype type);
 bool dtype_is_float(dtype type);
+// The bits of a coded type, and 0 for any other.
+int dtype_coded_bits(dtype type);
 // The type that arithmetic on `type` is done in: I64, F32 or F64.
 dtype dtype_widened(dtype type);
 // The range of an integer type once widened. uint64 keeps its bits, so it spans all of int64.

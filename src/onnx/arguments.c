@@ -34,11 +34,30 @@ ir_node *op_float_input(const op_context *c, int k, int least_rank) {
 }
 
 ir_node *op_index_input(const op_context *c, int k) {
-  return typed(c, k, !dtype_is_float(op_input(c, k)->type), "an integer");
+  dtype type = op_input(c, k)->type;
+  return typed(c, k, dtype_size(type) && !dtype_is_float(type) && !dtype_coded_bits(type),
+               "an integer");
 }
 
 ir_node *op_input_like(const op_context *c, int k, const ir_node *like) {
   return typed(c, k, op_input(c, k)->type == like->type, dtype_name(like->type));
+}
+
+ir_node *op_ranked(const op_context *c, int k, int rank) {
+  ir_node *x = op_input(c, k);
+  if (x->shape.count != rank)
+    op_fail("its input %s has rank %d, and needs %d", c->node->inputs.items[k], x->shape.count,
+            rank);
+  return x;
+}
+
+ir_node *op_shaped(const op_context *c, int k, const ir_axes *shape) {
+  if (!op_optional(c, k)) return NULL;
+  ir_node *x = op_ranked(c, k, shape->count);
+  for (int d = 0; d < shape->count; d++)
+    if (shape->at[d])
+      op_same(c, x->shape.at[d], shape->at[d], "is given a size of {} where it takes {}");
+  return x;
 }
 
 bool op_wants_output(const op_context *c, int k) {
@@ -72,9 +91,25 @@ int op_choice(const op_context *c, const char *name, const char *const *choices)
   op_unsupported("pliant does not support %s = %s", name, attribute->string);
 }
 
+int64_t op_positive(const op_context *c, const char *name, int64_t fallback) {
+  int64_t value = op_int(c, name, fallback);
+  if (value < 1 || value > INT32_MAX)
+    op_fail("its %s is %lld, which is out of range", name, (long long)value);
+  return value;
+}
+
+const onnx_graph *op_body(const op_context *c, const char *name, int inputs) {
+  const onnx_attribute *attribute = op_attribute(c, name);
+  if (!attribute || !attribute->graph) op_fail("it has no %s", name);
+  if (attribute->graph->inputs.count != inputs)
+    op_fail("its %s takes %d inputs, and needs %d", name, attribute->graph->inputs.count, inputs);
+  return attribute->graph;
+}
+
 dtype op_dtype(const op_context *c, const char *name, dtype fallback) {
   dtype type = dtype_from_number((uint64_t)op_int(c, name, fallback));
-  if (!dtype_size(type)) op_unsupported("pliant does not support the type %s", dtype_name(type));
+  if (!dtype_size(type) || (dtype_coded_bits(type) && !(op_find(c->node)->takes & TAKES_CODED)))
+    op_unsupported("pliant does not support the type %s", dtype_name(type));
   return type;
 }
 
@@ -83,13 +118,15 @@ int64_t op_fix(const op_context *c, sym e) {
 }
 
 sym op_variable(op_context *c, dtype type, int64_t least, const char *name) {
-  uint64_t key = hash_mix(hash_mix(2, (uint64_t)c->node->ordinal), (uint64_t)c->variables++);
+  uint64_t key = hash_mix(hash_mix(2, (uint64_t)c->node->ordinal), (uint64_t)(*c->variables)++);
   key = hash_mix(hash_mix(key, (uint64_t)least), type);
   return sym_var(c->pool, (sym_variable){key, name, -1, .late = true, .type = dtype_widened(type),
                                          .lo = least, .hi = type == DTYPE_BOOL ? 1 : INT64_MAX});
 }
 
 sym_list op_values(op_context *c, ir_node *x) {
+  if (!dtype_size(x->type) || dtype_coded_bits(x->type))
+    op_fail("it needs a tensor of plain numbers where it is given %s", x->origin);
   int64_t count = op_fix(c, ir_size(c->pool, &x->shape));
   if (count < 0 || count > MAX_READ)
     op_unsupported("it takes its sizes from %lld numbers; the limit is %d", (long long)count,

@@ -2,10 +2,20 @@
 #include <string.h>
 
 #include "base/hash.h"
-#include "onnx/op.h"
+#include "onnx/bundle.h"
 
 // Each round starts with what the rules of the last one taught. Real models need two or three.
-enum { MAX_ROUNDS = 8, OLDEST_OPSET = 7, NEWEST_OPSET = 27 };
+enum { MAX_ROUNDS = 8 };
+
+// Gives each element of fewer than 8 bits its own byte.
+static const void *unpacked(arena *a, const onnx_tensor *t, int64_t count) {
+  int bits = dtype_coded_bits(t->type);
+  if (!bits || bits == 8) return t->data.data;
+  uint8_t *codes = NEW(a, uint8_t, count);
+  for (int64_t k = 0; k < count; k++)
+    codes[k] = t->data.data[k * bits / 8] >> k * bits % 8 & ((1 << bits) - 1);
+  return codes;
+}
 
 ir_node *op_constant(ir_graph *g, const onnx_tensor *t) {
   if (!dtype_size(t->type))
@@ -13,7 +23,7 @@ ir_node *op_constant(ir_graph *g, const onnx_tensor *t) {
                    dtype_name(t->type));
   ir_axes shape = {0};
   EACH(dim, t->dims) ir_push(&shape, sym_int(g->module->pool, *dim));
-  return ir_constant(g, t->type, &shape, t->data.data);
+  return ir_constant(g, t->type, &shape, unpacked(g->module->arena, t, ir_static_size(&shape)));
 }
 
 void scope_define(scope *s, const char *name, ir_node *x) {
@@ -21,8 +31,8 @@ void scope_define(scope *s, const char *name, ir_node *x) {
   if (*name) map_put_string(&s->values, name, x);
 }
 
-// Brings a tensor of the enclosing graph into a region.
-static ir_node *capture(scope *s, ir_node *outer) {
+ir_node *scope_capture(scope *s, ir_node *outer) {
+  if (bundle_of(outer)) return bundle_capture(s, outer);
   if (outer->kind == IR_CONSTANT)
     return ir_constant(s->graph, outer->type, &outer->shape, outer->data);
   if (outer->elements)
@@ -36,19 +46,30 @@ static ir_node *lookup(scope *s, const char *name) {
   if (x) return x;
   if (!s->parent) op_fail("it uses %s, which nothing before it makes", name);
   x = lookup(s->parent, name);
-  if (x->graph != s->graph) x = capture(s, x);
+  if (x->graph != s->graph) x = scope_capture(s, x);
   scope_define(s, name, x);
   return x;
+}
+
+static void check_taken(const op_context *c, const op_row *row, int k) {
+  const ir_node *x = c->inputs[k];
+  if (x && bundle_of(x) && !(row->takes & TAKES_BUNDLES))
+    op_fail("its input %s must be a tensor", c->node->inputs.items[k]);
+  if (x && dtype_coded_bits(x->type) && !(row->takes & TAKES_CODED))
+    op_unsupported("pliant does not support it on %s", dtype_name(x->type));
 }
 
 static void lower_node(void *argument) {
   op_context *c = argument;
   const onnx_node *node = c->node;
   c->inputs = NEW(c->arena, ir_node *, node->inputs.count);
-  c->outputs = NEW(c->arena, ir_node *, node->outputs.count + 4);
+  c->outputs = NEW(c->arena, ir_node *, node->outputs.count + SPARE_OUTPUTS);
+  c->variables = NEW(c->arena, int, 1);
   for (int k = 0; k < node->inputs.count; k++)
     if (*node->inputs.items[k]) c->inputs[k] = lookup(c->scope, node->inputs.items[k]);
   const op_row *row = op_find(node);
+  if (!*node->domain && (c->opset < OLDEST_OPSET || c->opset > NEWEST_OPSET)) op_check_opset(c);
+  for (int k = 0; k < node->inputs.count; k++) check_taken(c, row, k);
   c->variant = row->variant;
   c->graph->origin = node->name;
   c->outputs[0] = row->lower(c);
@@ -66,7 +87,12 @@ ir_nodes scope_import(scope *s, const onnx_graph *graph) {
     scope_define(s, (*t)->name, op_constant(s->graph, *t));
   }
   EACH(node, graph->nodes) {
-    op_context c = {s, s->graph, module->pool, module->arena, node, s->model->opset};
+    op_context c = {s,
+                    s->graph,
+                    module->pool,
+                    module->arena,
+                    node,
+                    node->opset ? node->opset : s->model->opset};
     fail_on(status_within(arena_try(lower_node, &c), "%s (%s)", node->name, node->op));
   }
   ir_nodes outputs = {0};
@@ -78,9 +104,18 @@ ir_nodes scope_import(scope *s, const onnx_graph *graph) {
   return outputs;
 }
 
+ir_nodes op_inline(op_context *c, const onnx_graph *graph, ir_node *const *inputs) {
+  scope inner = {c->scope, c->graph, c->scope->model, .random_key = c->scope->random_key};
+  for (int k = 0; k < graph->inputs.count; k++)
+    scope_define(&inner, graph->inputs.items[k].name, inputs[k]);
+  ir_nodes outputs = scope_import(&inner, graph);
+  c->graph->origin = c->node->name;
+  return outputs;
+}
+
 static void check_declared(const onnx_value *value, const char *role) {
   if (value->kind)
-    op_unsupported("its %s %s is of kind %s, and pliant takes only tensors", role, value->name,
+    op_unsupported("its %s %s is of kind %s, which pliant does not support", role, value->name,
                    value->kind);
   if (value->dims.count > MAX_RANK)
     op_unsupported("its %s %s has rank %d; the limit is %d", role, value->name, value->dims.count,
@@ -109,7 +144,7 @@ static ir_node *declare_input(ir_graph *g, const onnx_value *value, int position
                                    : rules_resolve(sym_var(module->pool, axis)));
   }
   g->origin = value->name;
-  return ir_input(g, value->type, &shape);
+  return ir_input(g, value->coded ? value->coded : value->type, &shape);
 }
 
 static void import_main(void *argument) {
@@ -121,12 +156,23 @@ static void import_main(void *argument) {
     scope_define(s, input->name, declare_input(s->graph, input, k));
   }
   EACH(output, graph->outputs) check_declared(output, "output");
-  s->graph->outputs = scope_import(s, graph);
+  ir_nodes outputs = scope_import(s, graph);
+  for (int k = 0; k < outputs.count; k++)
+    if (bundle_of(outputs.items[k]))
+      op_fail("its output %s is declared as a tensor, and is not one",
+              graph->outputs.items[k].name);
+  s->graph->outputs = outputs;
+}
+
+static void forget_coded_types(ir_graph *g, void *unused) {
+  (void)unused;
+  EACH(x, g->nodes)
+    if (dtype_coded_bits((*x)->type)) (*x)->type = DTYPE_U8;
 }
 
 ir_module *onnx_import(arena *a, const onnx_model *model, const witness *w) {
   op_check_all_known(a, model);
-  if (model->opset < OLDEST_OPSET || model->opset > NEWEST_OPSET)
+  if (model->opset > NEWEST_OPSET)
     op_unsupported("it uses opset %lld, and pliant reads opsets %d to %d", (long long)model->opset,
                    OLDEST_OPSET, NEWEST_OPSET);
   ir_module *module = ir_module_new(a);
@@ -142,7 +188,9 @@ ir_module *onnx_import(arena *a, const onnx_model *model, const witness *w) {
     bool again = rules->facts != facts && round < MAX_ROUNDS;
     if (failure && failure->code != STATUS_ASSUMPTION && !again) fail_with(failure);
     status_free(failure);
-    if (!again) return module;
+    if (!again) break;
     rules_restart(rules);
   }
+  ir_each_graph(module->main, forget_coded_types, NULL);
+  return module;
 }

@@ -11,7 +11,7 @@ typedef struct {
   arena *arena;
   onnx_model *model;
   onnx_files files;
-  int nodes, depth;
+  int depth;
 } parser;
 
 static void parse_graph(parser *p, bytes message, onnx_graph *graph);
@@ -41,28 +41,45 @@ static void parse_tensor_type(parser *p, bytes message, onnx_value *value) {
   }
 }
 
-static onnx_value parse_value(parser *p, bytes message) {
-  static const char *const kinds[] = {
-      [4] = "sequence", [5] = "map", [8] = "sparse tensor", [9] = "optional"};
-  onnx_value value = {.name = "", .source = message.data};
-  for (wire_field f, kind; wire_next(&message, &f);) {
-    if (f.number == 1) value.name = wire_string(p->arena, &f);
-    if (f.number != 2) continue;
-    for (bytes type = wire_bytes(&f); wire_next(&type, &kind);) {
-      if (kind.number == 1) parse_tensor_type(p, wire_bytes(&kind), &value);
-      if (kind.number < (uint32_t)COUNT_OF(kinds) && kinds[kind.number])
-        value.kind = kinds[kind.number];
+static void parse_type(parser *p, bytes message, onnx_value *value) {
+  enum { TENSOR = 1, SEQUENCE = 4, MAP = 5, SPARSE = 8, OPTIONAL = 9 };
+  for (wire_field f, inner; wire_next(&message, &f);) {
+    if (f.number == TENSOR) parse_tensor_type(p, wire_bytes(&f), value);
+    if (f.number == MAP || f.number == SPARSE)
+      value->kind = f.number == MAP ? "map" : "sparse tensor";
+    if (f.number != SEQUENCE && f.number != OPTIONAL) continue;
+    bool *flag = f.number == SEQUENCE ? &value->is_sequence : &value->is_optional;
+    if (*flag || value->is_sequence) {
+      value->kind = "nested sequence or optional";
+      return;
     }
+    *flag = true;
+    for (bytes holder = wire_bytes(&f); wire_next(&holder, &inner);)
+      if (inner.number == 1) parse_type(p, wire_bytes(&inner), value);
+  }
+}
+
+static onnx_value parse_value(parser *p, bytes message) {
+  onnx_value value = {.name = "", .source = message.data};
+  for (wire_field f; wire_next(&message, &f);) {
+    if (f.number == 1) value.name = wire_string(p->arena, &f);
+    if (f.number == 2) parse_type(p, wire_bytes(&f), &value);
   }
   return value;
 }
 
 static onnx_attribute parse_attribute(parser *p, bytes message) {
   enum { NAME = 1, FLOAT = 2, INT = 3, STRING = 4, FLOATS = 7, INTS = 8, STRINGS = 9 };
+  enum { TYPE = 14, REFERENCE = 21 };
   onnx_attribute attribute = {.name = "", .string = ""};
   for (wire_field f; wire_next(&message, &f);) {
     if (f.number == NAME) attribute.name = wire_string(p->arena, &f);
     if (f.number == STRING) attribute.string = wire_string(p->arena, &f);
+    if (f.number == REFERENCE && f.payload.size) attribute.reference = wire_string(p->arena, &f);
+    if (f.number == TYPE) {
+      attribute.declared = NEW(p->arena, onnx_value, 1);
+      parse_type(p, wire_bytes(&f), attribute.declared);
+    }
     if (f.number == STRINGS) PUSH(p->arena, attribute.strings, wire_string(p->arena, &f));
     if (f.number == ATTRIBUTE_TENSOR) attribute.tensor = parse_tensor(p, &f);
     while ((f.number == INT || f.number == INTS) && f.payload.size)
@@ -78,14 +95,16 @@ static onnx_attribute parse_attribute(parser *p, bytes message) {
 }
 
 static onnx_node parse_node(parser *p, bytes message) {
-  enum { INPUT = 1, OUTPUT = 2, NAME = 3, OP = 4, DOMAIN = 7 };
-  onnx_node node = {.name = "", .op = "", .domain = "", .ordinal = p->nodes++};
+  enum { INPUT = 1, OUTPUT = 2, NAME = 3, OP = 4, DOMAIN = 7, OVERLOAD = 8 };
+  onnx_node node = {
+      .name = "", .op = "", .domain = "", .overload = "", .ordinal = p->model->node_count++};
   for (wire_field f; wire_next(&message, &f);) {
     if (f.number == INPUT) PUSH(p->arena, node.inputs, wire_string(p->arena, &f));
     if (f.number == OUTPUT) PUSH(p->arena, node.outputs, wire_string(p->arena, &f));
     if (f.number == NAME) node.name = wire_string(p->arena, &f);
     if (f.number == OP) node.op = wire_string(p->arena, &f);
     if (f.number == DOMAIN) node.domain = wire_string(p->arena, &f);
+    if (f.number == OVERLOAD) node.overload = wire_string(p->arena, &f);
     if (f.number == NODE_ATTRIBUTE)
       PUSH(p->arena, node.attributes, parse_attribute(p, wire_bytes(&f)));
   }
@@ -113,14 +132,34 @@ static void parse_graph(parser *p, bytes message, onnx_graph *graph) {
   p->depth--;
 }
 
-static void parse_opset(parser *p, bytes message) {
+static void parse_opset(parser *p, bytes message, int64_t *opset) {
   const char *domain = "";
   int64_t version = 0;
   for (wire_field f; wire_next(&message, &f);) {
     if (f.number == 1) domain = wire_string(p->arena, &f);
     if (f.number == 2) version = (int64_t)f.value;
   }
-  if (!*domain || !strcmp(domain, "ai.onnx")) p->model->opset = version;
+  if (!*domain || !strcmp(domain, "ai.onnx")) *opset = version;
+}
+
+static onnx_function parse_function(parser *p, bytes message) {
+  enum { NAME = 1, INPUT = 4, OUTPUT = 5, OPSET = 9, DOMAIN = 10, OVERLOAD = 13 };
+  onnx_function function = {{.op = "", .domain = "", .overload = ""}};
+  onnx_node *s = &function.signature;
+  for (wire_field f; wire_next(&message, &f);) {
+    if (f.number == NAME) s->op = wire_string(p->arena, &f);
+    if (f.number == DOMAIN) s->domain = wire_string(p->arena, &f);
+    if (f.number == OVERLOAD) s->overload = wire_string(p->arena, &f);
+    if (f.number == INPUT) PUSH(p->arena, s->inputs, wire_string(p->arena, &f));
+    if (f.number == OUTPUT) PUSH(p->arena, s->outputs, wire_string(p->arena, &f));
+    if (f.number == OPSET) parse_opset(p, wire_bytes(&f), &s->opset);
+    if (f.number == FUNCTION_DEFAULT)
+      PUSH(p->arena, s->attributes, parse_attribute(p, wire_bytes(&f)));
+    if (f.number == FUNCTION_NODE)
+      PUSH(p->arena, function.body.nodes, parse_node(p, wire_bytes(&f)));
+  }
+  if (!strcmp(s->domain, "ai.onnx")) s->domain = "";
+  return function;
 }
 
 // Old exporters list every weight as an input.
@@ -167,13 +206,16 @@ const onnx_model *onnx_parse_model(arena *a, bytes source, onnx_files files) {
   bool has_opsets = false;
   for (wire_field f; wire_next(&source, &f);) {
     if (f.number == MODEL_GRAPH) parse_graph(&p, wire_bytes(&f), &model->graph);
-    if (f.number == OPSET) parse_opset(&p, wire_bytes(&f));
+    if (f.number == OPSET) parse_opset(&p, wire_bytes(&f), &model->opset);
+    if (f.number == MODEL_FUNCTION) PUSH(a, model->functions, parse_function(&p, wire_bytes(&f)));
     has_opsets |= f.number == OPSET;
   }
   if (!model->graph.outputs.count || !has_opsets)
     fail(STATUS_MODEL, "it is cut short or is not an ONNX model: it has no %s",
          model->graph.outputs.count ? "opset" : "graph with outputs");
   drop_initialized_inputs(a, &model->graph);
+  onnx_inline_functions(a, model);
+  onnx_flatten_interface(a, model);
   return model;
 }
 

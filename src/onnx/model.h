@@ -9,6 +9,9 @@
 // Field numbers of onnx.proto that both the reader and the writer need.
 enum {
   MODEL_GRAPH = 7,
+  MODEL_FUNCTION = 25,
+  FUNCTION_NODE = 7,
+  FUNCTION_DEFAULT = 11,
   GRAPH_NODE = 1,
   GRAPH_INITIALIZER = 5,
   GRAPH_INPUT = 11,
@@ -31,7 +34,7 @@ typedef struct {
   const char *name;
   dtype type; // may be one that pliant lacks; `data` is then empty
   int_list dims;
-  bytes data; // little-endian and row-major; not always aligned
+  bytes data; // little-endian and row-major, with types of 2 or 4 bits packed; not always aligned
 } onnx_tensor;
 
 typedef struct {
@@ -41,8 +44,10 @@ typedef struct {
 
 typedef struct {
   const char *name;
-  const char *kind; // NULL for a tensor, else "sequence", "map" and so on
+  const char *kind;              // "map" or the like if pliant lacks it, else NULL
+  bool is_sequence, is_optional; // the rest then describes the tensors inside
   dtype type;
+  dtype coded; // the type whose bits it holds, if `type` is uint8 in place of that
   bool has_shape;
   LIST(onnx_dim) dims;
   const uint8_t *source; // its message in the file
@@ -51,15 +56,18 @@ typedef struct {
 // A single number is a list of one.
 typedef struct {
   const char *name, *string;
+  const char *reference; // in a function, the attribute of the call that it stands for
   int_list ints;
   LIST(float) floats;
   string_list strings;
   const onnx_tensor *tensor;
   const struct onnx_graph *graph;
+  onnx_value *declared; // a type
 } onnx_attribute;
 
 typedef struct {
-  const char *name, *op, *domain;
+  const char *name, *op, *domain, *overload;
+  int64_t opset; // of the function that it came from, or 0
   string_list inputs, outputs;
   LIST(onnx_attribute) attributes;
   int ordinal; // unique in the model
@@ -73,9 +81,17 @@ typedef struct onnx_graph {
 } onnx_graph;
 
 typedef struct {
+  onnx_node signature; // its attributes are the defaults
+  onnx_graph body;
+} onnx_function;
+
+// Calls of functions are replaced by their nodes, and inputs and outputs are all tensors.
+typedef struct {
   bytes source;
   int64_t opset;
   onnx_graph graph;
+  LIST(onnx_function) functions;
+  int node_count;
   map tensors; // by the address of their message in `source`
 } onnx_model;
 
@@ -88,6 +104,10 @@ typedef struct {
 // These run under arena_try. `source` must outlive the result.
 const onnx_model *onnx_parse_model(arena *a, bytes source, onnx_files files);
 const onnx_tensor *onnx_parse_tensor(arena *a, bytes message, onnx_files files);
+
+// Steps of onnx_parse_model.
+void onnx_inline_functions(arena *a, onnx_model *model);
+void onnx_flatten_interface(arena *a, onnx_model *model);
 
 // The model again, with each large tensor moved to one external file. `weights` receives that
 // file as pieces, in which each tensor starts at a multiple of 64 bytes.

@@ -10,6 +10,42 @@ ir_node *op_like(const ir_node *x, sym value) {
   return ir_map(x->graph, x->type, &x->shape, value);
 }
 
+ir_node *op_typed(const ir_node *x, dtype type, sym value) {
+  return ir_map(x->graph, type, &x->shape, value);
+}
+
+ir_node *op_cast(ir_node *x, dtype type) {
+  return op_typed(x, type, op_convert(op_element(x), x->type, type));
+}
+
+ir_node *op_zeros(const op_context *c, dtype type, const ir_axes *shape) {
+  return ir_map(c->graph, type, shape, sym_cast(op_number(c, 0), type));
+}
+
+ir_node *op_flat(ir_node *x) {
+  return ir_reshape(x, &(ir_axes){1, {ir_size(x->graph->module->pool, &x->shape)}});
+}
+
+ir_node *op_pick(ir_node *x, int axis, sym position) {
+  ir_axes shape = op_drop_axes(&x->shape, 1U << axis), index = {0};
+  for (int k = 0; k < x->shape.count; k++)
+    ir_push(&index, k == axis ? position : sym_index(k - (k > axis), x->shape.at[k]));
+  return ir_map(x->graph, x->type, &shape, ir_at(x, &index));
+}
+
+ir_node *op_part(ir_node *x, int axis, sym start, sym size) {
+  ir_axes shape = x->shape;
+  shape.at[axis] = size;
+  ir_axes index = ir_positions(&shape, 0);
+  index.at[axis] = sym_add(index.at[axis], start);
+  return ir_map(x->graph, x->type, &shape, ir_at(x, &index));
+}
+
+sym op_read_count(op_context *c, sym count) {
+  ir_node *x = ir_map(c->graph, DTYPE_I64, &(ir_axes){0}, count);
+  return sym_max(op_values(c, x).items[0], op_number(c, 0));
+}
+
 sym op_convert(sym value, dtype from, dtype to) {
   if (from == to) return value;
   if (to == DTYPE_BOOL) return sym_not(sym_eq(value, sym_like(value, 0)));

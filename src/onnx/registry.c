@@ -5,8 +5,11 @@
 
 // clang-format off
 #define FAMILIES(X) \
-  X(activation) X(arithmetic) X(control) X(conv) X(fourier) X(gather) X(generate) X(matmul) \
-  X(norm) X(pool) X(recurrent) X(reduce) X(resize) X(shape) X(slice)
+  X(activation) X(arithmetic) X(attention) X(boxes) X(cache) X(cast) X(control) X(conv) \
+  X(determinant) X(einsum) X(features) X(fourier) X(gather) X(generate) X(integer) X(loss) \
+  X(matmul) X(microsoft) X(microsoft_attention) X(norm) X(optimizer) X(optional) X(patches) \
+  X(pool) X(quantize) X(recurrent) X(reduce) X(resize) X(sample) X(scan) X(sequence) X(shape) \
+  X(slice) X(sort)
 // clang-format on
 
 #define X(family) extern const op_row family##_ops[];
@@ -17,10 +20,30 @@ const op_row *op_find(const onnx_node *node) {
 #define X(family) family##_ops,
   static const op_row *const families[] = {FAMILIES(X)};
 #undef X
-  for (int k = 0; !*node->domain && k < COUNT_OF(families); k++)
-    for (const op_row *row = families[k]; row->name; row++)
-      if (*row->name == *node->op && !strcmp(row->name, node->op)) return row;
+  size_t prefix = strlen(node->domain);
+  if (strchr(node->op, '.')) return NULL;
+  for (int k = 0; k < COUNT_OF(families); k++)
+    for (const op_row *row = families[k]; row->name; row++) {
+      if (prefix && (strncmp(row->name, node->domain, prefix) != 0 || row->name[prefix] != '.'))
+        continue;
+      const char *name = row->name + (prefix ? prefix + 1 : 0);
+      if (*name == *node->op && !strcmp(name, node->op)) return row;
+    }
   return NULL;
+}
+
+void op_check_opset(const op_context *c) {
+  static const char *const unchanged[] = {
+      "Abs",           "Ceil",     "Constant", "Exp",
+      "Flatten",       "Floor",    "Gather",   "GlobalAveragePool",
+      "GlobalMaxPool", "Identity", "Log",      "MatMul",
+      "Neg",           "Not",      "Relu",     "Shape",
+      "Sigmoid",       "Size",     "Sqrt",     "Tanh",
+      "Transpose"};
+  for (int k = 0; c->opset >= 1 && c->opset < OLDEST_OPSET && k < COUNT_OF(unchanged); k++)
+    if (!strcmp(unchanged[k], c->node->op)) return;
+  op_unsupported("it uses opset %lld, and pliant reads opsets %d to %d", (long long)c->opset,
+                 OLDEST_OPSET, NEWEST_OPSET);
 }
 
 typedef struct {

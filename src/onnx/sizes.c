@@ -19,6 +19,13 @@ sym op_same(const op_context *c, sym a, sym b, const char *reason) {
   return simpler(a, b);
 }
 
+sym op_divide(const op_context *c, sym size, sym parts) {
+  sym zero = op_number(c, 0);
+  op_require(c, sym_and(sym_lt(zero, parts), sym_eq(sym_mod(size, parts), zero)),
+             "divides {} into {} equal parts", size, parts);
+  return sym_div(size, parts);
+}
+
 sym op_nonnegative(const op_context *c, sym size) {
   op_require(c, sym_le(op_number(c, 0), size), "would make an axis of size {}", size, NULL);
   return size;

@@ -67,7 +67,8 @@ static size_t size_in_bytes(const onnx_tensor *t) {
   EACH(dim, t->dims)
     if (*dim < 0 || __builtin_mul_overflow(size, *dim, &size))
       fail(STATUS_MODEL, "tensor %s has a size that is negative or too large", t->name);
-  return (size_t)size;
+  int bits = dtype_coded_bits(t->type);
+  return bits ? ((size_t)size + (size_t)(8 / bits - 1)) / (size_t)(8 / bits) : (size_t)size;
 }
 
 const onnx_tensor *onnx_parse_tensor(arena *a, bytes message, onnx_files files) {

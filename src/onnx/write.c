@@ -5,7 +5,7 @@
 
 enum { ALIGNMENT = 64, SMALLEST_MOVED = 256 };
 
-typedef enum { MODEL, GRAPH, NODE, ATTRIBUTE, TENSOR, VALUE, OTHER } message_kind;
+typedef enum { MODEL, FUNCTION, GRAPH, NODE, ATTRIBUTE, TENSOR, VALUE, OTHER } message_kind;
 
 typedef struct {
   arena *arena;
@@ -17,6 +17,9 @@ typedef struct {
 
 static message_kind child_kind(message_kind parent, uint32_t number) {
   if (parent == MODEL && number == MODEL_GRAPH) return GRAPH;
+  if (parent == MODEL && number == MODEL_FUNCTION) return FUNCTION;
+  if (parent == FUNCTION && number == FUNCTION_NODE) return NODE;
+  if (parent == FUNCTION && number == FUNCTION_DEFAULT) return ATTRIBUTE;
   if (parent == GRAPH && number == GRAPH_NODE) return NODE;
   if (parent == GRAPH && number == GRAPH_INITIALIZER) return TENSOR;
   if (parent == GRAPH && number >= GRAPH_INPUT && number <= GRAPH_VALUE_INFO) return VALUE;
@@ -68,7 +71,7 @@ static text write_value(arena *a, const onnx_value *value) {
       wire_put_bytes(&size, 2, dim->name, strlen(dim->name));
     wire_put_bytes(&shape, 1, size.data, size.size);
   }
-  wire_put_varint(&tensor, 1, value->type);
+  wire_put_varint(&tensor, 1, value->coded ? value->coded : value->type);
   wire_put_bytes(&tensor, 2, shape.data, shape.size);
   text type = nested(1, tensor);
   wire_put_bytes(&out, 1, value->name, strlen(value->name));

@@ -1,8 +1,6 @@
 """Each family of operators at several shapes from one engine, against ONNX Runtime."""
 
-import re
-from pathlib import Path
-
+import list_operators
 import numpy as np
 import pytest
 from support import check, model, normal
@@ -248,9 +246,6 @@ def test_noise_is_standard_normal_and_follows_the_seed(device):
 
 
 def test_the_manual_lists_every_operator():
-    root = Path(__file__).parents[2]
-    rows = re.findall(
-        r'\{"(\w+)",\s+[a-z]', "".join(path.read_text() for path in root.glob("src/onnx/ops/*.c"))
+    assert list_operators.PAGE.read_text() == list_operators.current_page(), (
+        "run tools/list_operators.py"
     )
-    listed = (root / "docs/operators.md").read_text().split("\n\n")[2]
-    assert re.findall(r"\w+", listed) == sorted(rows)

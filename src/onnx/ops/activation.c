@@ -1,7 +1,7 @@
 // Activation functions, spelled in scalar operations.
 #include <math.h>
 
-#include "onnx/op.h"
+#include "onnx/ops/formula.h"
 
 typedef enum {
   CELU,
@@ -19,9 +19,6 @@ typedef enum {
   THRESHOLDED_RELU,
 } activation_kind;
 
-static sym call(scalar_op op, sym x) { return sym_apply(op, x, NULL); }
-static sym times(sym x, double factor) { return sym_mul(x, sym_like(x, factor)); }
-static sym plus(sym x, double amount) { return sym_add(x, sym_like(x, amount)); }
 static sym if_negative(sym x, sym then) { return sym_select(sym_lt(x, sym_like(x, 0)), then, x); }
 
 static sym softplus(sym x) {

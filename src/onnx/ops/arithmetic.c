@@ -172,12 +172,6 @@ static ir_node *clip(op_context *c) {
   return op_like(x, ordered(x->type, value));
 }
 
-static ir_node *cast(op_context *c) {
-  ir_node *x = op_input(c, 0);
-  dtype type = c->variant ? op_input(c, 1)->type : op_dtype(c, "to", DTYPE_NONE);
-  return ir_map(c->graph, type, &x->shape, op_convert(op_element(x), x->type, type));
-}
-
 const op_row arithmetic_ops[] = {
     {"Abs", negate, OP_ABS},
     {"Acos", float_function, OP_ACOS},
@@ -193,8 +187,6 @@ const op_row arithmetic_ops[] = {
     {"BitwiseNot", invert},
     {"BitwiseOr", binary, OP_OR},
     {"BitwiseXor", binary, OP_XOR},
-    {"Cast", cast},
-    {"CastLike", cast, true},
     {"Ceil", float_function, OP_CEIL},
     {"Clip", clip},
     {"Cos", float_function, OP_COS},

@@ -84,8 +84,8 @@ static ir_node *scatter(op_context *c) {
                     ir_at(updates, &position));
 }
 
-// The flat positions of the elements of x that are not zero: a running count says where each goes.
-static ir_node *nonzero_positions(op_context *c, ir_node *x) {
+// A running count says where each position goes.
+ir_node *op_nonzero(op_context *c, ir_node *x) {
   ir_axes flat = {1, {ir_size(c->pool, &x->shape)}};
   ir_node *mask =
       ir_map(c->graph, DTYPE_BOOL, &x->shape, op_convert(op_element(x), x->type, DTYPE_BOOL));
@@ -105,7 +105,7 @@ static ir_node *nonzero_positions(op_context *c, ir_node *x) {
 }
 
 static ir_node *nonzero(op_context *c) {
-  ir_node *x = op_input(c, 0), *positions = nonzero_positions(c, x);
+  ir_node *x = op_input(c, 0), *positions = op_nonzero(c, x);
   ir_axes shape = {2, {op_number(c, max64(x->shape.count, 1)), positions->shape.at[0]}};
   ir_axes at = ir_positions(&shape, 0);
   ir_axes index = ir_unflatten_index(&x->shape, ir_at(positions, &(ir_axes){1, {at.at[1]}}));
@@ -116,7 +116,7 @@ static ir_node *nonzero(op_context *c) {
 }
 
 static ir_node *compress(op_context *c) {
-  ir_node *x = op_input(c, 0), *positions = nonzero_positions(c, op_input(c, 1));
+  ir_node *x = op_input(c, 0), *positions = op_nonzero(c, op_input(c, 1));
   if (!op_attribute(c, "axis")) x = ir_reshape(x, &(ir_axes){1, {ir_size(c->pool, &x->shape)}});
   int axis = op_axis(op_int(c, "axis", 0), x->shape.count);
   ir_axes shape = x->shape;
@@ -147,7 +147,7 @@ static ir_node *one_hot(op_context *c) {
 
 const op_row gather_ops[] = {
     {"Compress", compress},
-    {"Gather", gather},
+    {"Gather", gather, .takes = TAKES_CODED},
     {"GatherElements", gather_elements},
     {"GatherND", gather_nd},
     {"NonZero", nonzero},

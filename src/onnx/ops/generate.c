@@ -1,4 +1,4 @@
-// Operators that make a tensor from nothing but a shape.
+// Operators that make a tensor from nothing but a shape, and those that draw random numbers.
 #include <math.h>
 
 #include "base/hash.h"
@@ -94,14 +94,50 @@ static sym standard_normal(const op_context *c, sym bits, dtype type) {
   return sym_mul(radius, sym_apply(OP_COS, sym_mul(v, sym_like(v, 2 * M_PI)), NULL));
 }
 
-static ir_node *random_tensor(op_context *c) {
-  ir_node *like = c->variant & LIKE ? op_input(c, 0) : NULL;
-  ir_axes shape = like ? like->shape : given_shape(c, -1), position = ir_positions(&shape, 0);
-  dtype type = op_dtype(c, "dtype", like ? like->type : DTYPE_F32);
+static sym random_bits_at(const op_context *c, const ir_axes *shape) {
+  ir_axes position = ir_positions(shape, 0);
   uint64_t stream =
       hash_mix((uint64_t)c->node->ordinal, (uint64_t)(scalar){.f = op_float(c, "seed", 0)}.i);
   sym key = sym_apply(OP_RANDOM, c->scope->random_key, op_number(c, (int64_t)stream));
-  sym bits = sym_apply(OP_RANDOM, key, ir_flatten_index(c->pool, &shape, &position));
+  return sym_apply(OP_RANDOM, key, ir_flatten_index(c->pool, shape, &position));
+}
+
+static ir_node *dropout(op_context *c) {
+  ir_node *x = op_input(c, 0);
+  dtype mask = c->opset < 10 ? x->type : DTYPE_BOOL;
+  c->outputs[1] = op_typed(x, mask, sym_cast(op_number(c, 1), mask));
+  sym training = op_optional(c, 2) ? op_only_element(c, op_index_input(c, 2)) : op_number(c, 0);
+  if (sym_is_int(training, 0)) return x;
+  sym value = op_element(op_float_input(c, 0, 0)), one = sym_like(value, 1),
+      zero = sym_like(value, 0);
+  sym ratio = op_optional(c, 1) ? sym_cast(op_only_element(c, c->inputs[1]), x->type)
+                                : sym_like(value, 0.5);
+  ratio = sym_select(training, ratio, zero);
+  sym kept = sym_le(ratio, unit_float(c, random_bits_at(c, &x->shape), 0, x->type));
+  c->outputs[1] = op_typed(x, mask, sym_cast(kept, mask));
+  return op_like(x, sym_select(kept, sym_apply(OP_DIV, value, sym_sub(one, ratio)), zero));
+}
+
+// A draw's class is how many of the running sums of the chances it has passed.
+static ir_node *multinomial(op_context *c) {
+  ir_node *x = op_float_input(c, 0, op_ranked(c, 0, 2)->shape.count);
+  ir_node *running = ir_scan(OP_ADD, ir_normalize(op_cast(x, DTYPE_F32), 1, NORM_SOFTMAX, 0));
+  sym classes = x->shape.at[1], row = sym_index(0, x->shape.at[0]);
+  op_require(c, sym_lt(op_number(c, 0), classes), "draws from {} classes", classes, NULL);
+  ir_axes shape = {2, {x->shape.at[0], op_number(c, op_positive(c, "sample_size", 1))}};
+  sym draw = sym_mul(unit_float(c, random_bits_at(c, &shape), 0, DTYPE_F32),
+                     AT(running, row, sym_offset(classes, -1)));
+  sym others = sym_offset(classes, -1),
+      passed = sym_le(AT(running, row, sym_index(2, others)), draw);
+  return op_cast(ir_reduce(c->graph, DTYPE_I64, OP_IADD, &shape, AXES(others), passed),
+                 op_dtype(c, "dtype", DTYPE_I32));
+}
+
+static ir_node *random_tensor(op_context *c) {
+  ir_node *like = c->variant & LIKE ? op_input(c, 0) : NULL;
+  ir_axes shape = like ? like->shape : given_shape(c, -1);
+  dtype type = op_dtype(c, "dtype", like ? like->type : DTYPE_F32);
+  sym bits = random_bits_at(c, &shape);
   if (c->variant & BERNOULLI) {
     sym chance = op_element(op_float_input(c, 0, 0));
     return ir_map(c->graph, type, &shape,
@@ -120,7 +156,9 @@ const op_row generate_ops[] = {
     {"Bernoulli", random_tensor, LIKE | BERNOULLI},
     {"Constant", constant},
     {"ConstantOfShape", constant_of_shape},
+    {"Dropout", dropout},
     {"EyeLike", eye_like},
+    {"Multinomial", multinomial},
     {"RandomNormal", random_tensor, NORMAL},
     {"RandomNormalLike", random_tensor, NORMAL | LIKE},
     {"RandomUniform", random_tensor},

@@ -38,7 +38,7 @@ static ir_node *layer_norm(op_context *c) {
   ir_node *x = op_float_input(c, 0, 1);
   int axis = op_axis(op_int(c, "axis", -1), x->shape.count);
   double epsilon = op_float(c, "epsilon", 1e-5F);
-  if (op_wants_output(c, 1) || op_wants_output(c, 2)) {
+  if (c->variant == NORM_LAYER && (op_wants_output(c, 1) || op_wants_output(c, 2))) {
     moments m = standardize(c, x, ~0U << axis, epsilon);
     c->outputs[1] =
         ir_map(c->graph, DTYPE_F32, &m.mean->shape, sym_cast(op_element(m.mean), DTYPE_F32));
@@ -95,20 +95,46 @@ static ir_node *group_norm(op_context *c) {
                          sym_index(1, channels));
 }
 
+// Sets the batch's own mean and variance, and gives the running ones as outputs.
+static void batch_statistics(op_context *c, ir_node *x, sym *statistics) {
+  ir_node *own[2];
+  sym value = op_element(x),
+      centered = sym_sub(value, mean_over(c, &x->shape, ~2U, value, &own[0]));
+  mean_over(c, &x->shape, ~2U, sym_mul(centered, centered), &own[1]);
+  double momentum = op_float(c, "momentum", 0.9F);
+  for (int k = 0; k < 2; k++) {
+    sym before = statistics[k];
+    statistics[k] = op_element(op_flat(own[k]));
+    sym running = sym_add(sym_mul(before, sym_like(before, momentum)),
+                          sym_mul(statistics[k], sym_like(before, 1 - momentum)));
+    c->outputs[1 + k] = op_like(c->inputs[3 + k], sym_cast(running, c->inputs[3 + k]->type));
+  }
+}
+
 static ir_node *batch_norm(op_context *c) {
-  if (op_int(c, "training_mode", 0)) op_unsupported("pliant does not support training mode");
   ir_node *x = op_float_input(c, 0, 1);
   sym channels = x->shape.count > 1 ? x->shape.at[1] : op_number(c, 1),
-      own = sym_index(0, channels);
-  sym variance = per_channel(c, 4, channels, own, x->type);
+      own = sym_index(0, channels), channel = sym_index(1, channels);
+  sym statistics[] = {per_channel(c, 3, channels, own, x->type),
+                      per_channel(c, 4, channels, own, x->type)};
+  if (op_int(c, "training_mode", 0)) batch_statistics(c, x, statistics);
+  sym variance = statistics[1];
   sym deviation = sym_apply(
       OP_SQRT, sym_add(variance, sym_like(variance, op_float(c, "epsilon", 1e-5F))), NULL);
   ir_node *factor = ir_map(c->graph, variance->type, &(ir_axes){1, {channels}},
                            sym_apply(OP_DIV, per_channel(c, 1, channels, own, x->type), deviation));
-  sym channel = sym_index(1, channels),
-      centered = sym_sub(op_element(x), per_channel(c, 3, channels, channel, x->type));
+  sym centered = sym_sub(op_element(x), sym_substitute(statistics[0], (sym[MAX_AXES]){channel}));
   return op_like(x, sym_add(sym_mul(centered, ir_at(factor, &(ir_axes){1, {channel}})),
                             per_channel(c, 2, channels, channel, x->type)));
+}
+
+static ir_node *mean_variance_norm(op_context *c) {
+  ir_node *x = op_float_input(c, 0, op_attribute(c, "axes") ? 0 : 4), *mean, *variance;
+  uint32_t axes = op_attribute(c, "axes") ? op_axes(c, -1, x->shape.count, NULL) : 1 | 4 | 8;
+  sym value = op_element(x), centered = sym_sub(value, mean_over(c, &x->shape, axes, value, &mean));
+  sym deviation = sym_apply(
+      OP_SQRT, mean_over(c, &x->shape, axes, sym_mul(centered, centered), &variance), NULL);
+  return op_like(x, sym_apply(OP_DIV, centered, sym_add(deviation, sym_like(value, 1e-9))));
 }
 
 static ir_node *lp_norm(op_context *c) {
@@ -148,7 +174,9 @@ const op_row norm_ops[] = {
     {"LayerNormalization", layer_norm, NORM_LAYER},
     {"LogSoftmax", softmax, NORM_LOG_SOFTMAX},
     {"LpNormalization", lp_norm},
+    {"MeanVarianceNormalization", mean_variance_norm},
     {"RMSNormalization", layer_norm, NORM_RMS},
+    {"SimplifiedLayerNormalization", layer_norm, NORM_RMS},
     {"Softmax", softmax, NORM_SOFTMAX},
     {NULL},
 };

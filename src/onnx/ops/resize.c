@@ -1,6 +1,6 @@
 // Resize and Upsample. Coordinates are computed in float32, step for step as ONNX Runtime does,
 // since a different rounding picks a different element.
-#include "onnx/op.h"
+#include "onnx/ops/stencil.h"
 
 typedef enum { NEAREST, LINEAR, CUBIC } resize_mode;
 typedef enum {
@@ -9,34 +9,14 @@ typedef enum {
   PYTORCH_HALF_PIXEL,
   ALIGN_CORNERS,
   ASYMMETRIC,
-  TF_HALF_PIXEL
+  TF_HALF_PIXEL,
+  CROP,
 } coordinate_mode;
 
-// One output position on one axis, as a weighted sum of input positions.
-typedef struct {
-  int count;
-  sym positions[4], weights[4];
-} stencil;
-
-static sym as_float(sym x) { return sym_cast(x, DTYPE_F32); }
-static sym over(sym a, sym b) { return sym_apply(OP_DIV, a, b); }
-static sym plus(sym x, double amount) { return sym_add(x, sym_like(x, amount)); }
-static sym times(sym x, double factor) { return sym_mul(x, sym_like(x, factor)); }
-static sym whole(scalar_op rounding, sym x) {
-  return sym_cast(sym_apply(rounding, x, NULL), DTYPE_I64);
-}
-static sym clamped(sym i, sym size) {
-  return sym_min(sym_max(i, sym_like(i, 0)), sym_offset(size, -1));
-}
-
 static coordinate_mode read_coordinates(const op_context *c) {
-  static const char *const names[] = {"half_pixel",
-                                      "half_pixel_symmetric",
-                                      "pytorch_half_pixel",
-                                      "align_corners",
-                                      "asymmetric",
-                                      "tf_half_pixel_for_nn",
-                                      NULL};
+  static const char *const names[] = {
+      "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+      "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize", NULL};
   return c->opset < 11 ? ASYMMETRIC
                        : (coordinate_mode)op_choice(c, "coordinate_transformation_mode", names);
 }
@@ -75,44 +55,60 @@ static sym nearest(const op_context *c, sym x, sym scale) {
   }
 }
 
+// The same within the part of the axis from `start` to `end`, which are fractions of it.
+static sym cropped_coordinate(sym i, sym input, sym output, sym start, sym end) {
+  sym last = as_float(sym_offset(input, -1));
+  sym along = over(sym_mul(sym_mul(as_float(i), sym_sub(end, start)), last),
+                   as_float(sym_offset(output, -1)));
+  return sym_select(is_above(output, 1), sym_add(sym_mul(start, last), along),
+                    sym_mul(times(sym_add(start, end), 0.5), last));
+}
+
 static stencil linear(sym x, sym size) {
   x = sym_min(sym_max(x, sym_like(x, 0)), as_float(sym_offset(size, -1)));
-  sym below = whole(OP_FLOOR, x), fraction = sym_sub(x, sym_apply(OP_FLOOR, x, NULL));
-  return (stencil){2,
-                   {clamped(below, size), clamped(sym_offset(below, 1), size)},
-                   {sym_sub(sym_like(x, 1), fraction), fraction}};
+  return stencil_clamp(stencil_linear(x), size, false);
 }
 
 static stencil cubic(const op_context *c, sym x, sym size) {
-  double a = op_float(c, "cubic_coeff_a", -0.75);
-  sym below = whole(OP_FLOOR, x), fraction = sym_sub(x, sym_apply(OP_FLOOR, x, NULL)),
-      total = sym_like(x, 0);
+  stencil s = stencil_cubic(x, op_float(c, "cubic_coeff_a", -0.75));
+  sym total = sym_like(x, 0);
   bool exclude = op_int(c, "exclude_outside", 0);
-  stencil s = {4};
-  for (int k = 0; k < 4; k++) {
-    sym d = sym_apply(OP_ABS, plus(fraction, 1 - k), NULL), i = sym_offset(below, k - 1);
-    sym weight = k == 1 || k == 2
-                     ? plus(sym_mul(sym_mul(plus(times(d, a + 2), -(a + 3)), d), d), 1)
-                     : plus(sym_mul(plus(sym_mul(plus(times(d, a), -5 * a), d), 8 * a), d), -4 * a);
-    s.positions[k] = clamped(i, size);
-    s.weights[k] = exclude ? sym_select(sym_eq(s.positions[k], i), weight, sym_like(x, 0)) : weight;
+  for (int k = 0; exclude && k < 4; k++) {
+    s.weights[k] = or_else(sym_eq(clamped(s.positions[k], size), s.positions[k]), s.weights[k], 0);
     total = sym_add(total, s.weights[k]);
   }
   for (int k = 0; exclude && k < 4; k++) s.weights[k] = over(s.weights[k], total);
-  return s;
+  return stencil_clamp(s, size, false);
 }
 
-static sym interpolate(ir_node *x, const stencil *stencils, ir_axes index) {
-  if (index.count == x->shape.count) return ir_at(x, &index);
-  const stencil *s = &stencils[index.count++];
-  sym sum = NULL;
-  for (int k = 0; k < s->count; k++) {
-    index.at[index.count - 1] = s->positions[k];
-    sym term = interpolate(x, stencils, index);
-    if (s->count > 1) term = sym_mul(term, sym_cast(s->weights[k], term->type));
-    sum = sum ? sym_add(sum, term) : term;
-  }
-  return sum;
+// Resizes one axis with a filter that widens as the axis shrinks.
+static ir_node *filtered(const op_context *c, ir_node *x, int axis, sym output, sym source,
+                         sym scale, resize_mode mode) {
+  ir_axes shape = x->shape;
+  shape.at[axis] = output;
+  scale = or_else(is_above(scale, 0), sym_min(scale, sym_like(scale, 1)), 1);
+  sym reach =
+      sym_max(whole(OP_CEIL, over(sym_like(scale, mode == CUBIC ? 2 : 1), scale)), op_number(c, 1));
+  ir_axes taps = {1, {sym_select(is_above(output, 0), sym_scale(reach, 2), op_number(c, 0))}},
+          index = ir_positions(&shape, 0);
+  sym i = sym_add(sym_sub(whole(OP_FLOOR, source), reach),
+                  sym_offset(sym_index(shape.count, taps.at[0]), 1));
+  sym d = sym_mul(call(OP_ABS, sym_sub(as_float(i), source)), scale),
+      weight = sym_sub(sym_like(d, 1), d);
+  double a = op_float(c, "cubic_coeff_a", -0.75);
+  if (mode == CUBIC)
+    weight = sym_select(is_below(d, 1), stencil_cubic_weight(d, a, true),
+                        stencil_cubic_weight(d, a, false));
+  index.at[axis] = clamped(i, x->shape.at[axis]);
+  weight = sym_cast(or_else(is_below(d, mode == CUBIC ? 2 : 1), weight, 0), x->type);
+  if (op_int(c, "exclude_outside", 0)) weight = or_else(sym_eq(index.at[axis], i), weight, 0);
+  ir_axes line = shape;
+  for (int k = 0; k < line.count; k++)
+    if (k != axis) line.at[k] = op_number(c, 1);
+  ir_node *total = ir_reduce(c->graph, weight->type, OP_ADD, &line, &taps, weight);
+  ir_node *sum =
+      ir_reduce(c->graph, weight->type, OP_ADD, &shape, &taps, sym_mul(weight, ir_at(x, &index)));
+  return op_like(sum, over(op_element(sum), op_element(total)));
 }
 
 // A whole scale keeps the size a polynomial, which the rules can solve.
@@ -152,8 +148,8 @@ static sym_list read_scales(op_context *c) {
   return given ? op_values(c, given) : scales;
 }
 
-// Sets the output's shape, and the scale of each axis that is resized.
-static void read_target(op_context *c, const ir_axes *input, ir_axes *shape, sym *scales) {
+// Sets the output's shape, and the scale of each axis that is resized. Returns those axes.
+static int_list read_target(op_context *c, const ir_axes *input, ir_axes *shape, sym *scales) {
   int_list axes = {0};
   if (!op_axes(c, -1, input->count, &axes))
     for (int k = 0; k < input->count; k++) PUSH(c->arena, axes, k);
@@ -175,36 +171,55 @@ static void read_target(op_context *c, const ir_axes *input, ir_axes *shape, sym
     }
   }
   if (sizes.count) keep_aspect_ratio(c, input, &axes, shape, scales);
+  return axes;
+}
+
+static bool is_unchanged(const op_context *c, int axis, int rank, sym scale) {
+  if (sym_is_const(scale)) return scale->value.f == 1;
+  // A scale that only a run knows is nearly always 1 for the batch and the channels.
+  return axis < 2 && rank > 2 && rules_prefer(c->graph->rules, is_exactly(scale, 1), c->node->name);
 }
 
 static ir_node *resize(op_context *c) {
   static const char *const modes[] = {"nearest", "linear", "cubic", "bilinear", NULL};
   ir_node *x = op_input_of_rank(c, 0, 1);
-  int chosen = op_choice(c, "mode", modes), terms = 1;
+  int chosen = op_choice(c, "mode", modes);
   resize_mode mode = chosen > CUBIC ? LINEAR : (resize_mode)chosen;
-  if (op_int(c, "antialias", 0)) op_unsupported("pliant does not support antialias");
   if (mode != NEAREST && !dtype_is_float(x->type))
-    op_unsupported("pliant interpolates only floats");
+    op_unsupported("pliant does not support interpolation of integers");
+  dtype type = x->type;
   ir_axes shape = x->shape;
-  sym scales[MAX_RANK] = {0};
-  read_target(c, &x->shape, &shape, scales);
+  sym scales[MAX_RANK] = {0}, inside = op_number(c, 1);
+  int_list axes = read_target(c, &x->shape, &shape, scales);
+  bool crops = read_coordinates(c) == CROP;
+  sym_list box = crops ? op_values(c, op_input(c, 1)) : (sym_list){0};
+  if (crops && box.count != 2 * axes.count)
+    op_fail("its roi needs two numbers for each of %d axes", axes.count);
   stencil stencils[MAX_RANK] = {{0}};
-  for (int k = 0; k < shape.count; k++) {
-    sym i = sym_index(k, shape.at[k]), size = x->shape.at[k];
-    stencils[k] = (stencil){1, {i}};
-    if (!scales[k] || (sym_is_const(scales[k]) && scales[k]->value.f == 1)) continue;
-    // A scale that only a run knows is nearly always 1 for the batch and the channels.
-    if (k < 2 && shape.count > 2 &&
-        rules_prefer(c->graph->rules, sym_eq(scales[k], sym_like(scales[k], 1)), c->node->name))
+  for (int k = 0; k < shape.count; k++) stencils[k] = (stencil){1, {sym_index(k, shape.at[k])}};
+  for (int n = 0; n < axes.count; n++) {
+    int k = (int)axes.items[n];
+    sym i = stencils[k].positions[0], size = x->shape.at[k];
+    sym start = as_float(crops ? box.items[n] : op_number(c, 0)),
+        end = as_float(crops ? box.items[axes.count + n] : op_number(c, 1));
+    sym is_whole = sym_and(is_exactly(start, 0), is_exactly(end, 1));
+    if (is_unchanged(c, k, shape.count, scales[k]) &&
+        rules_prefer(c->graph->rules, is_whole, c->node->name))
       continue;
-    sym source = source_coordinate(c, i, size, shape.at[k], scales[k]);
-    if (mode == NEAREST) stencils[k].positions[0] = clamped(nearest(c, source, scales[k]), size);
-    if (mode != NEAREST)
+    sym source = crops ? cropped_coordinate(i, size, shape.at[k], start, end)
+                       : source_coordinate(c, i, size, shape.at[k], scales[k]);
+    if (crops)
+      inside = sym_and(inside, sym_not(sym_or(is_below(source, 0),
+                                              sym_lt(as_float(sym_offset(size, -1)), source))));
+    if (mode == NEAREST)
+      stencils[k].positions[0] = clamped(nearest(c, source, scales[k]), size);
+    else if (op_int(c, "antialias", 0))
+      x = filtered(c, x, k, shape.at[k], source, scales[k], mode);
+    else
       stencils[k] = mode == LINEAR ? linear(source, size) : cubic(c, source, size);
-    terms *= stencils[k].count;
-    if (terms > 256) op_unsupported("it interpolates along too many axes");
   }
-  return ir_map(c->graph, x->type, &shape, interpolate(x, stencils, (ir_axes){0}));
+  return ir_map(c->graph, type, &shape,
+                or_else(inside, stencil_read(x, stencils), op_float(c, "extrapolation_value", 0)));
 }
 
 const op_row resize_ops[] = {{"Resize", resize}, {"Upsample", resize}, {NULL}};

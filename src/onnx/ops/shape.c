@@ -3,15 +3,6 @@
 
 static ir_node *identity(op_context *c) { return op_input(c, 0); }
 
-static ir_node *dropout(op_context *c) {
-  ir_node *x = op_input(c, 0);
-  if (op_optional(c, 2) && op_fix(c, op_scalar(c, 2)))
-    op_unsupported("pliant does not support training mode");
-  dtype mask = c->opset < 10 ? x->type : DTYPE_BOOL;
-  c->outputs[1] = ir_map(c->graph, mask, &x->shape, sym_cast(op_number(c, 1), mask));
-  return x;
-}
-
 static int clamped_axis(int64_t axis, int rank) {
   return (int)min64(max64(axis < 0 ? axis + rank : axis, 0), rank);
 }
@@ -185,17 +176,16 @@ static ir_node *shuffle_blocks(op_context *c) {
 
 const op_row shape_ops[] = {
     {"DepthToSpace", shuffle_blocks},
-    {"Dropout", dropout},
-    {"Expand", expand},
-    {"Flatten", flatten},
-    {"Identity", identity},
-    {"Reshape", reshape},
-    {"Shape", shape_of},
-    {"Size", size_of},
+    {"Expand", expand, .takes = TAKES_CODED},
+    {"Flatten", flatten, .takes = TAKES_CODED},
+    {"Identity", identity, .takes = TAKES_ANY},
+    {"Reshape", reshape, .takes = TAKES_CODED},
+    {"Shape", shape_of, .takes = TAKES_CODED},
+    {"Size", size_of, .takes = TAKES_CODED},
     {"SpaceToDepth", shuffle_blocks, true},
-    {"Squeeze", squeeze},
-    {"Tile", tile},
-    {"Transpose", transpose},
-    {"Unsqueeze", unsqueeze},
+    {"Squeeze", squeeze, .takes = TAKES_CODED},
+    {"Tile", tile, .takes = TAKES_CODED},
+    {"Transpose", transpose, .takes = TAKES_CODED},
+    {"Unsqueeze", unsqueeze, .takes = TAKES_CODED},
     {NULL},
 };

@@ -160,6 +160,46 @@ static ir_node *trilu(op_context *c) {
   return op_like(x, sym_select(kept, value, sym_like(value, 0)));
 }
 
+static ir_node *center_crop_pad(op_context *c) {
+  ir_node *x = op_input(c, 0);
+  sym_list sizes = op_ints(c, 1, NULL);
+  int_list axes = {0};
+  op_axes(c, -1, x->shape.count, &axes);
+  if (sizes.count != (axes.count ? axes.count : x->shape.count))
+    op_fail("it needs a size for each of its axes");
+  ir_axes shape = x->shape, index = ir_positions(&shape, 0);
+  for (int k = 0; k < sizes.count; k++) {
+    int axis = axes.count ? (int)axes.items[k] : k;
+    shape.at[axis] = op_nonnegative(c, sizes.items[k]);
+    sym excess = sym_sub(x->shape.at[axis], shape.at[axis]);
+    index.at[axis] =
+        sym_add(sym_index(axis, shape.at[axis]), sym_apply(OP_TRUNC_DIV, excess, op_number(c, 2)));
+  }
+  return ir_map(c->graph, x->type, &shape,
+                ir_at_padded(x, &index, sym_cast(op_number(c, 0), x->type)));
+}
+
+static ir_node *reverse_sequence(op_context *c) {
+  ir_node *x = op_input_of_rank(c, 0, 2), *lengths = op_index_input(c, 1);
+  int time = op_axis(op_int(c, "time_axis", 0), 2), batch = op_axis(op_int(c, "batch_axis", 1), 2);
+  if (time == batch) op_fail("its time_axis and batch_axis must differ");
+  op_shaped(c, 1, AXES(x->shape.at[batch]));
+  ir_axes at = ir_positions(&x->shape, 0);
+  sym length = AT(lengths, at.at[batch]), choices = sym_offset(x->shape.at[time], 1),
+      step = at.at[time];
+  length = op_checked(c, 1, sym_select(sym_lt(length, op_number(c, 0)), choices, length), choices,
+                      x->shape.at[batch]);
+  at.at[time] = sym_select(sym_lt(step, length), sym_offset(sym_sub(length, step), -1), step);
+  return op_like(x, ir_at(x, &at));
+}
+
 const op_row slice_ops[] = {
-    {"Concat", concat}, {"Pad", pad}, {"Slice", slice}, {"Split", split}, {"Trilu", trilu}, {NULL},
+    {"CenterCropPad", center_crop_pad},
+    {"Concat", concat, .takes = TAKES_CODED},
+    {"Pad", pad, .takes = TAKES_CODED},
+    {"ReverseSequence", reverse_sequence},
+    {"Slice", slice, .takes = TAKES_CODED},
+    {"Split", split, .takes = TAKES_CODED},
+    {"Trilu", trilu},
+    {NULL},
 };
