@@ -3,7 +3,7 @@
 
 #include "onnx/model.h"
 
-enum { DEEPEST = 64, MOST_NODES = 1 << 21 };
+enum { DEEPEST = 64, MOST_NODES = 1 << 20 };
 
 typedef struct {
   arena *arena;

@@ -61,6 +61,7 @@ void onnx_flatten_interface(arena *a, onnx_model *model) {
     else
       PUSH(a, flat.outputs, *value);
   }
+  EACH(value, flat.value_infos) value->has_shape &= !value->is_sequence && !value->is_optional;
   EACH(value, flat.inputs) hold_as_bytes(value);
   EACH(value, flat.outputs) hold_as_bytes(value);
   *graph = flat;

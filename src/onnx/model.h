@@ -106,6 +106,7 @@ const onnx_model *onnx_parse_model(arena *a, bytes source, onnx_files files);
 const onnx_tensor *onnx_parse_tensor(arena *a, bytes message, onnx_files files);
 
 // Steps of onnx_parse_model.
+void onnx_order_nodes(arena *a, onnx_graph *graph);
 void onnx_inline_functions(arena *a, onnx_model *model);
 void onnx_flatten_interface(arena *a, onnx_model *model);
 

@@ -328,6 +328,19 @@ def test_integer_products_are_exact_at_any_depth(target, depth):
             np.testing.assert_array_equal(engine.run({"a": a, "b": b, "za": zero})["y"], expected)
 
 
+@pytest.mark.parametrize("depth", [512, 513, 8192, 8193])
+def test_products_with_symmetric_weights_are_exact(target, depth):
+    a, b = (
+        integers(253, 256, 5, depth, dtype=np.uint8),
+        integers(-128, -126, depth, 9, dtype=np.int8),
+    )
+    engine = pliant.load(
+        model(f"uint8[M, {depth}] a", "y = MatMulInteger(a, b, , z)", b=b, z=np.int8([0] * 9)),
+        target,
+    )
+    np.testing.assert_array_equal(engine.run({"a": a})["y"], a.astype(np.int64) @ b)
+
+
 def test_quantised_convolution_by_channel(target):
     data = model(
         "uint8[B, 40, H, W] x",
@@ -422,3 +435,21 @@ def test_a_write_past_the_end_of_a_cache_names_the_input(target):
     for start in (3, -1):
         with pytest.raises(pliant.Error, match="starts"):
             engine.run({"c": normal(1, 4, 2), "u": normal(1, 2, 2), "starts": [start]})
+
+
+def test_unpooling_undoes_a_pool_of_odd_sizes(target):
+    window = "kernel_shape=[2, 2], strides=[2, 2]"
+    body = f"p, i = MaxPool<{window}>(x) s = Shape(x) y = MaxUnpool<{window}>(p, i, s)"
+    check(model("float[B, C, H, W] x", body), [{"x": normal(2, 3, h, 7)} for h in (4, 5)], target)
+
+
+@pytest.mark.parametrize("mode", range(4))
+def test_attention_gives_its_scores_at_each_stage(target, mode):
+    body = f'y, "", "", z = Attention<softcap=0.5, qk_matmul_output_mode={mode}>(q, q, q, m)'
+    data = model("float[1, 2, S, 8] q, float[S, S] m", body, "y z", opset=23)
+    q, m = normal(1, 2, 3, 8), normal(3, 3)
+    scores = q @ q.swapaxes(2, 3) / np.float32(8**0.5)
+    capped = np.tanh(scores * 2) / 2
+    weights = np.exp(capped + m) / np.exp(capped + m).sum(-1, keepdims=True)
+    expected = {"y": weights @ q, "z": [scores, capped, capped + m, weights][mode]}
+    assert_close(pliant.load(data, target).run({"q": q, "m": m}), expected)

@@ -21,6 +21,8 @@ OUT_OF_SCOPE = re.compile(r"String|Regex|type string|ImageDecoder|LabelEncoder|T
 AS_ONNX_RUNTIME = {
     f"test_resize_downsample_scales_{mode}_align_corners" for mode in ("linear", "cubic")
 }
+# So is this one, whose indices are not those that a MaxPool of its output would give.
+AS_ONNX_RUNTIME.add("test_maxunpool_export_with_output_shape")
 # These two expect 1.9e-7, the rounding of a float32 FFT, where the answer is 0. They are compared
 # with the same transform in float64.
 AS_FLOAT64 = {"test_dft_inverse", "test_dft_inverse_opset19"}

@@ -128,3 +128,20 @@ def test_missing_or_short_external_data_is_named(tmp_path):
     (tmp_path / "m/weights.bin").unlink()
     with pytest.raises(pliant.Error, match=r"cannot open .*weights\.bin"):
         pliant.load(path, "cpu")
+
+
+def test_nodes_may_come_in_any_order():
+    data = model(
+        "float[N] x, bool c",
+        """y = If<then_branch=t () => (float[] a) {a = Neg(u) u = Sin(late)},
+                  else_branch=e () => (float[] b) {b = Abs(x)}>(c)
+        late = Add(early, x) early = Cos(x)""",
+    )
+    x = np.float32([1, -2])
+    y = pliant.load(data, "cpu").run({"x": x, "c": True})["y"]
+    np.testing.assert_allclose(y, -np.sin(np.cos(x) + x), rtol=1e-5)
+
+
+def test_a_cycle_is_refused():
+    with pytest.raises(pliant.Error, match="nothing before it makes"):
+        pliant.load(model("float[N] x", "a = Add(x, y) y = Neg(a)"), "cpu")

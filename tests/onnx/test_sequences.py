@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from support import check, model, normal
+from support import check, command, model, normal
 
 import pliant
 import pliant.backend
@@ -112,3 +112,13 @@ def test_the_backend_runs_one_node():
     node = onnx.helper.make_node("Relu", ["x"], ["y"])
     assert pliant.backend.run_node(node, [np.float32([-1, 2])])[0].tolist() == [0, 2]
     assert pliant.backend.supports_device("CPU") and not pliant.backend.supports_device("TPU")
+
+
+def test_the_checker_takes_declared_sequences(tmp_path):
+    proto = interface(
+        "(float[N, 2] x) => (float[N, 2] y) <seq(float[M, 2]) s>"
+        "{s = SequenceConstruct(x) y = ConcatFromSequence<axis=0>(s)}"
+    )
+    onnx.save(proto, tmp_path / "model.onnx")
+    result = command("check", tmp_path / "model.onnx")
+    assert result.returncode == 0 and "[M, 2]" not in result.stdout

@@ -11,7 +11,7 @@ static ir_node *with_heads(const op_context *c, int k, const char *attribute) {
   return x->shape.count == 3 ? heads_split(c, x, op_positive(c, attribute, 0)) : op_ranked(c, k, 4);
 }
 
-// A mask that is shorter than the keys hides the rest, unless it has one column to broadcast.
+// From opset 24, a mask that is shorter than the keys hides the rest.
 static sym masked(const op_context *c, const ir_axes *shape, sym score) {
   ir_node *mask = op_input(c, MASK);
   ir_axes covered = *shape;
@@ -37,7 +37,8 @@ static ir_node *attention(op_context *c) {
       heads_append(c, op_optional(c, PAST_VALUE), with_heads(c, VALUE, "kv_num_heads"));
   ir_node *scores = heads_scores(c, q, k), *counts = op_shaped(c, KEY_COUNTS, AXES(q->shape.at[0]));
   ir_axes at = ir_positions(&scores->shape, 0);
-  sym capped = heads_scaled(c, scores, q->shape.at[3]), score = capped;
+  sym scaled = heads_scaled(c, scores, q->shape.at[3]), capped = heads_capped(c, scaled);
+  sym score = capped;
   if (op_optional(c, MASK)) score = masked(c, &scores->shape, score);
   if (op_int(c, "is_causal", 0))
     score = or_else(sym_le(at.at[3], past ? sym_add(at.at[2], past->shape.at[2]) : at.at[2]), score,
@@ -49,10 +50,8 @@ static ir_node *attention(op_context *c) {
   int64_t stage = op_int(c, "qk_matmul_output_mode", 0);
   if (stage < 0 || stage > 3) op_unsupported("pliant does not support its qk_matmul_output_mode");
   if (op_wants_output(c, 3))
-    c->outputs[3] = op_typed(scores, q->type,
-                             stage == 3   ? op_element(weights)
-                             : stage == 2 ? score
-                                          : capped);
+    c->outputs[3] =
+        op_typed(scores, q->type, (sym[]){scaled, capped, score, op_element(weights)}[stage]);
   ir_node *y = op_cast(heads_weigh(c, weights, v), q->type);
   return c->inputs[QUERY]->shape.count == 3 ? heads_merge(c, y) : y;
 }

@@ -37,12 +37,16 @@ ir_node *heads_weigh(const op_context *c, ir_node *weights, ir_node *v) {
 
 sym heads_scaled(const op_context *c, ir_node *scores, sym channels) {
   sym score = op_element(scores), size = as_double(channels);
-  double scale = op_float(c, "scale", 0), cap = op_float(c, "softcap", 0);
+  double scale = op_float(c, "scale", 0);
   // com.microsoft writes 0 for the default.
   bool given = *c->node->domain ? scale != 0 : op_attribute(c, "scale") != NULL;
-  score = given
-              ? times(score, scale)
-              : sym_mul(score, sym_cast(over(sym_like(size, 1), call(OP_SQRT, size)), score->type));
+  return given
+             ? times(score, scale)
+             : sym_mul(score, sym_cast(over(sym_like(size, 1), call(OP_SQRT, size)), score->type));
+}
+
+sym heads_capped(const op_context *c, sym score) {
+  double cap = op_float(c, "softcap", 0);
   return cap > 0 ? times(call(OP_TANH, over(score, sym_like(score, cap))), cap) : score;
 }
 

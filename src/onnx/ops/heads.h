@@ -14,8 +14,9 @@ ir_node *heads_append(op_context *c, ir_node *past, ir_node *x);
 // Neighbouring heads of the queries share a head of the keys and values, if those have fewer.
 ir_node *heads_scores(const op_context *c, ir_node *q, ir_node *k);
 ir_node *heads_weigh(const op_context *c, ir_node *weights, ir_node *v);
-// One of the scores, after the node's `scale` and `softcap`.
+// One of the scores, after the node's `scale`, and then after its `softcap`.
 sym heads_scaled(const op_context *c, ir_node *scores, sym channels);
+sym heads_capped(const op_context *c, sym score);
 
 // Turns the first `width` channels of x in pairs. The cosine and sine of pair `pair` are at `row`
 // of the two tables. `row` is an index over x's own positions.

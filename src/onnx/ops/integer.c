@@ -14,19 +14,25 @@ static ir_node *along(const op_context *c, int k, int after) {
   return ir_reshape(x, &shape);
 }
 
+static bool is_all_zero(const ir_node *x) {
+  for (int64_t k = 0; x->kind == IR_CONSTANT && k < ir_static_size(&x->shape); k++)
+    if (dtype_load(x->type, x->data, k).i) return false;
+  return x->kind == IR_CONSTANT;
+}
+
 static ir_node *centered(const op_context *c, int k, int zero_point, int after) {
   ir_node *x = op_input_of_rank(c, k, c->variant == CONV ? 3 : 1);
   if (x->type != DTYPE_U8 && x->type != DTYPE_I8)
     op_unsupported("pliant does not support it on %s", dtype_name(x->type));
-  if (!op_optional(c, zero_point)) return x;
-  op_input_like(c, zero_point, x);
+  if (!op_optional(c, zero_point) || is_all_zero(op_input_like(c, zero_point, x))) return x;
   sym zero = op_at_broadcast(c, along(c, zero_point, x->shape.count > 1 ? after : 0), &x->shape);
   return op_typed(x, DTYPE_I16, sym_sub(op_element(x), zero));
 }
 
-// Whether sums of `depth` products of a digit of this many bits and a byte fit float32's 24 bits.
-static sym is_exact(const op_context *c, sym depth, int bits) {
-  return sym_le(depth, op_number(c, (1 << (24 - bits)) / 255));
+// Whether sums of `depth` products of a digit of this many bits and an element of b fit float32's
+// 24 bits.
+static sym is_exact(const op_context *c, sym depth, int bits, const ir_node *b) {
+  return sym_le(depth, op_number(c, (1 << (24 - bits)) / (b->type == DTYPE_I8 ? 128 : 255)));
 }
 
 // The deeper the sums, the more digits the first operand is cut into, with a product for each.
@@ -36,10 +42,11 @@ static ir_node *product(op_context *c, int a_at, int a_zero, int b_at, int b_zer
   ir_node *b =
       centered(c, b_at, b_zero, is_conv ? op_input_of_rank(c, b_at, 3)->shape.count - 1 : 0);
   sym depth = is_conv ? op_count(c, &b->shape, ~1U) : a->shape.at[a->shape.count - 1];
-  int bits = sym_is_int(is_exact(c, depth, 8), 1) ? 8 : 4;
-  if (sym_is_int(is_exact(c, depth, 4), 0)) bits = 2;
-  dtype type = rules_prefer(c->graph->rules, is_exact(c, depth, bits), c->node->name) ? DTYPE_F32
-                                                                                      : DTYPE_F64;
+  int bits = sym_is_int(is_exact(c, depth, 8, b), 1) ? 8 : 4;
+  if (sym_is_int(is_exact(c, depth, 4, b), 0)) bits = 2;
+  dtype type = rules_prefer(c->graph->rules, is_exact(c, depth, bits, b), c->node->name)
+                   ? DTYPE_F32
+                   : DTYPE_F64;
   if (type == DTYPE_F64) bits = 8;
   sym total = op_number(c, 0), rest = op_element(a), base = op_number(c, 1 << bits);
   ir_node *y = NULL;

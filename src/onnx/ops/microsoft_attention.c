@@ -212,7 +212,8 @@ static ir_node *group_query_attention(op_context *c) {
   for (int k = 1; k < 3; k++) c->outputs[k] = cached(c, PAST_KEYS + k - 1, qkv[k], before, total);
 
   ir_node *scores = heads_scores(c, qkv[0], op_part(c->outputs[1], 2, op_number(c, 0), total));
-  sym key = sym_index(3, total), score = heads_scaled(c, scores, qkv[0]->shape.at[3]),
+  sym key = sym_index(3, total),
+      score = heads_capped(c, heads_scaled(c, scores, qkv[0]->shape.at[3])),
       seen = sym_le(key, last);
   if (op_optional(c, SCORE_BIAS))
     score = sym_add(

@@ -74,33 +74,24 @@ static ir_node *deform_conv(op_context *c) {
             ir_reshape(weights, &kernel), op_optional(c, BIAS));
 }
 
-// The indices count in the shape that the window gives, which `output_shape` then extends.
 static ir_node *max_unpool(op_context *c) {
   ir_node *x = op_input_of_rank(c, 0, 3), *indices = op_index_input(c, 1);
   op_shaped(c, 1, &x->shape);
   window w = window_read(c, &x->shape, NULL);
-  ir_axes shape = x->shape;
-  for (int k = 0; k < w.rank; k++) {
-    sym full = sym_offset(sym_scale(sym_offset(shape.at[2 + k], -1), w.stride[k]), w.kernel[k]);
-    shape.at[2 + k] = op_nonnegative(c, sym_sub(full, sym_add(w.before[k], w.after[k])));
-  }
-  ir_axes source = ir_positions(&x->shape, 1), wanted = shape;
-  sym size = ir_size(c->pool, &shape),
-      place = op_checked(c, 1, ir_at(indices, &source), size, ir_size(c->pool, &x->shape));
-  ir_node *y = ir_reshape(ir_scatter(op_zeros(c, x->type, AXES(size)), OP_NONE, &x->shape,
-                                     AXES(place), ir_at(x, &source)),
-                          &shape);
+  ir_axes shape = x->shape, source = ir_positions(&shape, 1);
   sym_list sizes = op_ints(c, 2, NULL);
   if (sizes.count && sizes.count != shape.count)
     op_fail("its output_shape must have %d numbers", shape.count);
-  for (int k = 0; k < sizes.count; k++) {
-    op_require(c, sym_le(shape.at[k], sizes.items[k]), "makes {} elements along an axis of {}",
-               shape.at[k], sizes.items[k]);
-    wanted.at[k] = sizes.items[k];
+  for (int k = 0; k < sizes.count; k++) shape.at[k] = op_nonnegative(c, sizes.items[k]);
+  for (int k = 0; !sizes.count && k < w.rank; k++) {
+    sym full = sym_offset(sym_scale(sym_offset(shape.at[2 + k], -1), w.stride[k]), w.kernel[k]);
+    shape.at[2 + k] = op_nonnegative(c, sym_sub(full, sym_add(w.before[k], w.after[k])));
   }
-  ir_axes at = ir_positions(&wanted, 0);
-  return ir_map(c->graph, x->type, &wanted,
-                ir_at_padded(y, &at, sym_cast(op_number(c, 0), x->type)));
+  sym size = ir_size(c->pool, &shape),
+      place = op_checked(c, 1, ir_at(indices, &source), size, ir_size(c->pool, &x->shape));
+  return ir_reshape(ir_scatter(op_zeros(c, x->type, AXES(size)), OP_NONE, &x->shape, AXES(place),
+                               ir_at(x, &source)),
+                    &shape);
 }
 
 const op_row patches_ops[] = {
