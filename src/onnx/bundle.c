@@ -46,8 +46,8 @@ const bundle *bundle_packed(op_context *c, const bundle *b) {
   bundle packed = *b;
   packed.items = (ir_nodes){0};
   packed.values =
-      count ? op_call(c, "Concat", "axis=0", count, flat) : op_zeros(c, b->type, AXES(zero));
-  packed.shapes = count ? op_call(c, "Concat", "axis=0", count, rows)
+      count ? *op_call(c, "Concat", "axis=0", count, flat) : op_zeros(c, b->type, AXES(zero));
+  packed.shapes = count ? *op_call(c, "Concat", "axis=0", count, rows)
                         : op_zeros(c, DTYPE_I64, AXES(zero, width));
   return bundle_of(bundle_new(c->graph, packed));
 }

@@ -25,8 +25,8 @@ static const char *name_of(const op_context *c, const ir_node *x) {
   return x ? x->origin : "";
 }
 
-ir_node *op_call(op_context *c, const char *op, const char *attributes, int count,
-                 ir_node *const *inputs) {
+ir_node **op_call(op_context *c, const char *op, const char *attributes, int count,
+                  ir_node *const *inputs) {
   onnx_node node = {c->node->name, op, "", "", .ordinal = c->node->ordinal};
   if (attributes)
     read_attributes(c->arena, attributes, &node);
@@ -41,5 +41,6 @@ ir_node *op_call(op_context *c, const char *op, const char *attributes, int coun
   inner.variant = row->variant;
   inner.inputs = arena_copy(c->arena, inputs, (size_t)count, sizeof(ir_node *));
   inner.outputs = NEW(c->arena, ir_node *, 1 + SPARE_OUTPUTS);
-  return row->lower(&inner);
+  inner.outputs[0] = row->lower(&inner);
+  return inner.outputs;
 }

@@ -58,12 +58,14 @@ ir_nodes op_inline(op_context *c, const onnx_graph *graph, ir_node *const *input
 // The attribute `name`, which must be a graph with this many inputs.
 const onnx_graph *op_body(const op_context *c, const char *name, int inputs);
 
-// Lowers another operator of the newest opset as a part of this one, and returns its first output.
+// Lowers another operator of the newest opset as a part of this one, and returns its outputs.
 // `attributes` is like "axis=1 perm=0,2,1 mode=edge", or NULL to hand on the node's own.
-ir_node *op_call(op_context *c, const char *op, const char *attributes, int count,
-                 ir_node *const *inputs);
-#define OP(c, op, attributes, ...) \
+ir_node **op_call(op_context *c, const char *op, const char *attributes, int count,
+                  ir_node *const *inputs);
+// The same with the inputs spelled out, and then for just the first output.
+#define OP_ALL(c, op, attributes, ...) \
   op_call(c, op, attributes, COUNT_OF(((ir_node *[]){__VA_ARGS__})), (ir_node *[]){__VA_ARGS__})
+#define OP(...) (*OP_ALL(__VA_ARGS__))
 
 // A shape or an index from its parts, and the element of x at such an index.
 #define AXES(...) (&(ir_axes){COUNT_OF(((sym[]){__VA_ARGS__})), {__VA_ARGS__}})
@@ -151,6 +153,9 @@ ir_node *op_part(ir_node *x, int axis, sym start, sym size);
 sym op_read_count(op_context *c, sym count);
 // The flat positions of the elements of x that are not zero.
 ir_node *op_nonzero(op_context *c, ir_node *x);
+// The same along the last axis of a bool tensor. Rows are filled up with -1 to the length of the
+// longest, or to `least`.
+ir_node *op_nonzero_by_row(op_context *c, ir_node *mask, sym least);
 sym op_convert(sym value, dtype from, dtype to);
 // The twin of ADD, MUL, MIN or MAX for this type.
 scalar_op op_for_type(scalar_op op, dtype type);

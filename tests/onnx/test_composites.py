@@ -10,7 +10,7 @@ from support import HAS_GPU, assert_close, check, kernels, model, normal, oracle
 
 import pliant
 
-# Without a GPU, "cuda" takes a second for each kernel, so only a few of these run on it.
+# Without a GPU, "cuda" takes a second for each kernel, which is too slow for these.
 DEVICES = ["cpu", *(["cuda"] if HAS_GPU else [])]
 pytestmark = pytest.mark.parametrize("target", DEVICES)
 
@@ -40,6 +40,19 @@ def test_top_k_of_any_length_keeps_ties_in_order(target, largest, kind):
         [{"x": integers(-40, 40, n, 3, dtype=dtype), "k": np.array([k])} for n, k in sizes],
         target,
     )
+
+
+@pytest.mark.parametrize("largest", [0, 1])
+def test_top_k_of_rows_that_are_mostly_one_extreme(target, largest):
+    engine = pliant.load(
+        model("float[B, N] x", f"y, i = TopK<largest={largest}>(x, k)", "i", k=[9]), target
+    )
+    x = np.tile(normal(400), (5, 1))
+    for row, fill in enumerate([np.nan, np.inf, -np.inf, 0]):
+        x[row, 4:-3] = fill
+    keys = np.nan_to_num(x, nan=99, posinf=98, neginf=-98) * (-1 if largest else 1)
+    np.testing.assert_array_equal(engine.run({"x": x})["i"], np.argsort(keys, kind="stable")[:, :9])
+    assert engine.run({"x": x[:0]})["i"].shape == (0, 9)
 
 
 @pytest.mark.parametrize("length", ["N", 5])

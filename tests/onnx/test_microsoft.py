@@ -223,3 +223,22 @@ def test_a_form_that_is_missing_is_named(target):
     )
     with pytest.raises(pliant.Error, match="does not support do_rotary"):
         pliant.load(data, target)
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "y = ms.DynamicQuantizeMatMul(x, w, s, z, b)",
+        "q, t, u = DynamicQuantizeLinear(x) y = ms.MatMulIntegerToFloat(q, w, t, s, u, z, b)",
+    ],
+)
+def test_quantised_products_to_float(target, node):
+    data = contrib(
+        "float[B, S, 40] x",
+        node,
+        w=integers(0, 256, 40, 6, dtype=np.uint8),
+        s=normal(6),
+        z=integers(99, 150, 6, dtype=np.uint8),
+        b=normal(6, scale=9),
+    )
+    check(data, [{"x": normal(b, s, 40)} for b, s, _ in SIZES], target)

@@ -58,11 +58,12 @@ static ir_node *roi_align(op_context *c) {
         sym_add(sym_add(ends[0], sym_mul(sym_cast(at.at[k], x->type), bin)),
                 over(sym_mul(plus(sym_cast(step, x->type), 0.5), bin), sym_cast(steps, x->type)));
     used = sym_and(used, sym_lt(step, steps));
-    inside = sym_and(inside, sym_and(sym_le(sym_like(place, -1), place),
-                                     sym_le(place, sym_cast(size, x->type))));
+    sym reaches =
+        sym_and(sym_le(sym_like(place, -1), place), sym_le(place, sym_cast(size, x->type)));
     total = sym_mul(total, steps);
     place = sym_min(sym_max(place, sym_like(place, 0)), sym_cast(sym_offset(size, -1), x->type));
     s[k] = stencil_clamp(stencil_linear(place), size, false);
+    inside = sym_and(inside, reaches);
   }
   bool is_max = op_choice(c, "mode", modes);
   sym value = or_else(used, or_else(inside, is_max ? greatest_term(x, s) : stencil_read(x, s), 0),
@@ -144,31 +145,35 @@ static bool is_given(const op_context *c, int k) {
 // Returns the picks as (trip, image, class), with -1 where none was left.
 static ir_node *pick_boxes(op_context *c, ir_node *boxes, ir_node *scores) {
   enum { MOST = 2, OVERLAP, LEAST_SCORE };
-  sym count = scores->shape.at[2], zero = op_number(c, 0), score = op_element(scores);
+  sym zero = op_number(c, 0), score = op_element(scores);
   sym most = is_given(c, MOST) ? sym_max(sym_cast(op_scalar(c, MOST), DTYPE_I64), zero) : zero;
-  ir_node *left = op_typed(scores, DTYPE_BOOL,
-                           is_given(c, LEAST_SCORE)
-                               ? sym_lt(as_float(op_only_element(c, c->inputs[LEAST_SCORE])), score)
-                               : sym_eq(score, score));
-  region_loop loop = loop_open(c, sym_min(most, count), 1, &left);
+  sym passes = is_given(c, LEAST_SCORE)
+                   ? sym_lt(as_float(op_only_element(c, c->inputs[LEAST_SCORE])), score)
+                   : sym_eq(score, score);
+  ir_node *candidates = op_nonzero_by_row(c, op_typed(scores, DTYPE_BOOL, passes), zero);
+  ir_axes shape = candidates->shape, at = ir_positions(&shape, 0);
+  scores = op_typed(candidates, DTYPE_F32, AT(scores, at.at[0], at.at[1], op_element(candidates)));
+
+  // The state is the boxes' numbers, which turn to -1 as they are dropped.
+  region_loop loop = loop_open(c, sym_min(most, shape.at[2]), 1, &candidates);
   op_context *in = &loop.body;
-  ir_axes shape = scores->shape, at = ir_positions(&shape, 0);
   sym limit = as_float(
       is_given(c, OVERLAP) ? op_only_element(in, loop_use(&loop, c->inputs[OVERLAP])) : zero);
-  sym is_left = op_element(loop.state[0]);
+  sym box = op_element(loop.state[0]), is_left = is_above(box, -1), none = op_number(c, INT64_MAX);
   score = op_element(loop_use(&loop, scores));
   sym best =
       op_element(op_reduce(in, DTYPE_F32, OP_MAX, &shape, 4, or_else(is_left, score, -INFINITY)));
   ir_node *first = op_reduce(in, DTYPE_I64, OP_MIN, &shape, 4,
-                             sym_select(sym_and(is_left, sym_eq(score, best)), at.at[2], count));
+                             sym_select(sym_and(is_left, sym_eq(score, best)), box, none));
+  first = op_like(first, or_else(sym_lt(op_element(first), none), op_element(first), -1));
   sym pick = op_element(first);
-  sym dropped = sym_or(sym_eq(at.at[2], pick),
-                       overlaps(c, loop_use(&loop, boxes), at.at[0], at.at[2], pick, limit));
-  left = op_like(loop.state[0], sym_and(is_left, sym_not(dropped)));
-  ir_node *picks = op_pick(op_like(first, or_else(sym_lt(pick, count), pick, -1)), 2, zero);
-  sym remaining = op_read_count(in, op_element(ir_reduce(in->graph, DTYPE_I64, OP_IMAX,
-                                                         &(ir_axes){0}, &shape, op_element(left))));
-  return loop_close(c, &loop, 2, (ir_node *[]){left, picks}, is_above(remaining, 0))[1];
+  sym dropped =
+      sym_or(sym_eq(box, pick), overlaps(c, loop_use(&loop, boxes), at.at[0], box, pick, limit));
+  ir_node *left = op_like(loop.state[0], or_else(sym_not(dropped), box, -1));
+  ir_node *any = ir_reduce(in->graph, DTYPE_I64, OP_IMAX, &(ir_axes){0}, &shape,
+                           is_above(op_element(left), -1));
+  sym again = is_above(op_read_count(in, op_element(any)), 0);
+  return loop_close(c, &loop, 2, (ir_node *[]){left, op_pick(first, 2, zero)}, again)[1];
 }
 
 static ir_node *non_max_suppression(op_context *c) {

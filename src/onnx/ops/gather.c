@@ -104,6 +104,21 @@ ir_node *op_nonzero(op_context *c, ir_node *x) {
                     source.at[0]);
 }
 
+ir_node *op_nonzero_by_row(op_context *c, ir_node *mask, sym least) {
+  int last = mask->shape.count - 1;
+  ir_node *running = ir_scan(OP_IADD, op_cast(mask, DTYPE_I64));
+  ir_axes rows = op_slice_axes(&mask->shape, 0, last), end = ir_positions(&rows, 0), shape = rows;
+  ir_push(&end, sym_offset(mask->shape.at[last], -1));
+  ir_node *longest = ir_reduce(c->graph, DTYPE_I64, OP_IMAX, &(ir_axes){0}, &rows,
+                               ir_at_padded(running, &end, op_number(c, 0)));
+  ir_push(&shape, sym_max(op_read_count(c, op_element(longest)), least));
+  ir_axes source = ir_positions(&mask->shape, last + 1), target = source;
+  sym none = op_number(c, -1);
+  target.at[last] = sym_select(ir_at(mask, &source), sym_offset(ir_at(running, &source), -1), none);
+  return ir_scatter(ir_map(c->graph, DTYPE_I64, &shape, none), OP_NONE, &mask->shape, &target,
+                    source.at[last]);
+}
+
 static ir_node *nonzero(op_context *c) {
   ir_node *x = op_input(c, 0), *positions = op_nonzero(c, x);
   ir_axes shape = {2, {op_number(c, max64(x->shape.count, 1)), positions->shape.at[0]}};

@@ -83,10 +83,31 @@ static ir_node *quantized_product(op_context *c) {
   return op_typed(y, type, sym_cast(value, DTYPE_I64));
 }
 
+static ir_node *rescaled(op_context *c, ir_node *y, sym a_scale, int b_scale, int bias) {
+  sym value = sym_mul(as_float(op_element(y)), sym_mul(a_scale, scale_at(c, b_scale, 0, y)));
+  if (op_optional(c, bias)) value = sym_add(value, scale_at(c, bias, 0, y));
+  return op_typed(y, c->inputs[b_scale]->type, sym_cast(value, c->inputs[b_scale]->type));
+}
+
+static ir_node *product_to_float(op_context *c) {
+  enum { A, B, A_SCALE, B_SCALE, A_ZERO, B_ZERO, BIAS };
+  ir_node *y = product(c, A, A_ZERO, B, B_ZERO);
+  return rescaled(c, y, scale_at(c, A_SCALE, 1, y), B_SCALE, BIAS);
+}
+
+static ir_node *dynamic_product(op_context *c) {
+  enum { A, B, B_SCALE, B_ZERO, BIAS };
+  ir_node *a = op_input(c, A), *const *q = OP_ALL(c, "DynamicQuantizeLinear", "", a);
+  ir_node *y = OP(c, "MatMulInteger", "", q[0], op_input(c, B), q[2], op_optional(c, B_ZERO));
+  return rescaled(c, y, op_element(q[1]), B_SCALE, BIAS);
+}
+
 const op_row integer_ops[] = {
     {"ConvInteger", integer_product, CONV},
     {"MatMulInteger", integer_product, MATMUL},
     {"QLinearConv", quantized_product, CONV},
     {"QLinearMatMul", quantized_product, MATMUL},
+    {"com.microsoft.DynamicQuantizeMatMul", dynamic_product, MATMUL},
+    {"com.microsoft.MatMulIntegerToFloat", product_to_float, MATMUL},
     {NULL},
 };

@@ -210,7 +210,7 @@ static ir_node *concat_list(op_context *c, const bundle *b, int axis, bool stack
   EACH(x, b->items)
     PUSH(c->arena, items,
          stacks ? OP(c, "Unsqueeze", arena_printf(c->arena, "axes=%d", axis), *x) : *x);
-  return op_call(c, "Concat", NULL, items.count, items.items);
+  return *op_call(c, "Concat", NULL, items.count, items.items);
 }
 
 static ir_node *concat(op_context *c) {

@@ -1,4 +1,6 @@
 // TopK and Unique, which both sort.
+#include <math.h>
+
 #include "onnx/ops/formula.h"
 #include "onnx/ops/region.h"
 
@@ -64,6 +66,36 @@ static ir_node *order_of(op_context *c, ir_node *keys, bool descending) {
              : order_by_network(c, keys, descending);
 }
 
+// x at these positions along its last axis.
+static ir_node *taken(ir_node *x, ir_node *positions) {
+  ir_axes at = ir_positions(&positions->shape, 0);
+  at.at[at.count - 1] = op_element(positions);
+  return op_typed(positions, x->type, ir_at(x, &at));
+}
+
+// The same as order_of, but only for the first k. Each row is dealt into k groups. The worst of
+// their k best is a bound that the top k all reach, and few others do, so only those are sorted.
+static ir_node *order_of_best(op_context *c, ir_node *x, sym k, bool largest) {
+  int last = x->shape.count - 1;
+  ir_axes groups = x->shape;
+  groups.at[last] = sym_max(k, op_number(c, 1));
+  ir_axes depth = {1, {sym_div(x->shape.at[last], groups.at[last])}}, at = ir_positions(&groups, 0);
+  at.at[last] = sym_add(at.at[last], sym_mul(sym_index(last + 1, depth.at[0]), groups.at[last]));
+  sym value = op_element(x), zero = op_number(c, 0);
+  ir_node *best = ir_reduce(c->graph, value->type, op_for_type(largest ? OP_MAX : OP_MIN, x->type),
+                            &groups, &depth, ir_at(x, &at));
+  sym bound = op_element(
+      op_reduce(c, value->type, largest ? OP_MIN : OP_MAX, &groups, 1U << last, op_element(best)));
+  sym reaches = sym_or(is_nan(bound), sym_not(goes_before(bound, zero, value, zero, largest)));
+  ir_node *kept = op_nonzero_by_row(c, op_typed(x, DTYPE_BOOL, reaches), k);
+  scalar worst = {.i = largest ? dtype_least(DTYPE_I64) : dtype_greatest(DTYPE_I64)};
+  if (dtype_is_float(x->type)) worst.f = largest ? -INFINITY : NAN;
+  sym key = sym_select(is_below(op_element(kept), 0), sym_constant(c->pool, value->type, worst),
+                       op_element(taken(x, kept)));
+  return taken(kept,
+               op_part(order_of(c, op_typed(kept, value->type, key), largest), last, zero, k));
+}
+
 static ir_node *top_k(op_context *c) {
   ir_node *x = op_input_of_rank(c, 0, 1), *order;
   int axis = op_axis(op_int(c, "axis", -1), x->shape.count), last = x->shape.count - 1;
@@ -74,12 +106,12 @@ static ir_node *top_k(op_context *c) {
   x = ir_move_axis(x, axis, last);
   if (sym_is_int(k, 1) && largest && x->type != DTYPE_U64)
     order = OP(c, "ArgMax", "axis=-1", x);
+  else if (x->shape.at[last]->hi > SHORT_ROW && k != x->shape.at[last] && x->type != DTYPE_U64)
+    order = order_of_best(c, x, k, largest);
   else
     order = op_part(order_of(c, x, largest), last, op_number(c, 0), k);
-  ir_axes at = ir_positions(&order->shape, 0);
-  at.at[last] = op_element(order);
   c->outputs[1] = ir_move_axis(order, last, axis);
-  return ir_move_axis(op_typed(order, x->type, ir_at(x, &at)), last, axis);
+  return ir_move_axis(taken(x, order), last, axis);
 }
 
 // For each row, how many rows are less than it, going by the first column where they differ.
@@ -96,10 +128,6 @@ static ir_node *row_keys(const op_context *c, ir_node *rows) {
       ir_reduce(c->graph, DTYPE_I64, OP_IMIN, AXES(count, count), AXES(width), verdict);
   return ir_reduce(c->graph, DTYPE_I64, OP_IADD, AXES(count), AXES(count),
                    bits_of(sym_min(op_element(first), sym_scale(width, 2)), 0, 1));
-}
-
-static ir_node *taken(ir_node *x, ir_node *positions) {
-  return op_typed(positions, x->type, AT(x, op_element(positions)));
 }
 
 // The list that has `values` at the places `places`, which are a permutation.
