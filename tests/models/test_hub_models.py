@@ -1,4 +1,4 @@
-"""Text, speech and detection models, each at several shapes from one engine, against ONNX Runtime."""
+"""Text, speech and detection models, at several shapes from one engine, against ONNX Runtime."""
 
 import numpy as np
 import onnx
@@ -8,7 +8,6 @@ from models import snr
 from support import HAS_GPU, oracle
 
 import pliant
-
 
 pytestmark = pytest.mark.parametrize("device", ["cpu", *(["cuda"] if HAS_GPU else [])])
 

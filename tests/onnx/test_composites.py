@@ -129,7 +129,8 @@ def test_grid_sample_far_outside(target, mode):
     for padding, corners in itertools.product(["zeros", "border", "reflection"], [0, 1]):
         data = model(
             "float[B, C, H, W] x, float[B, U, V, 2] g",
-            f'y = GridSample<mode="{mode}", padding_mode="{padding}", align_corners={corners}>(x, g)',
+            f'y = GridSample<mode="{mode}", padding_mode="{padding}",'
+            f" align_corners={corners}>(x, g)",
             opset=20,
         )
         calls = [
@@ -191,7 +192,8 @@ RECURRENT = [
     (
         "GRU",
         3,
-        'activations=["HardSigmoid", "LeakyRelu", "Sigmoid", "Softsign"], activation_alpha=[0.3, 0.1], activation_beta=[0.4]',
+        'activations=["HardSigmoid", "LeakyRelu", "Sigmoid", "Softsign"],'
+        " activation_alpha=[0.3, 0.1], activation_beta=[0.4]",
     ),
 ]
 
@@ -201,7 +203,8 @@ def test_recurrent_networks_in_both_directions(target, op, gates, attributes):
     rest = ", h, p" if op == "LSTM" else ""
     data = model(
         "float[T, B, 5] x, int32[B] n, float[2, B, 6] h",
-        f'y, last = {op}<hidden_size=6, direction="bidirectional", {attributes}>(x, w, r, b, n, h{rest})',
+        f'y, last = {op}<hidden_size=6, direction="bidirectional", {attributes}>'
+        f"(x, w, r, b, n, h{rest})",
         "y last",
         w=normal(2, 6 * gates, 5, scale=0.4),
         r=normal(2, 6 * gates, 6, scale=0.4),
@@ -288,7 +291,8 @@ def test_col2im_and_deform_conv(target):
 
 def test_attention_with_shared_heads_and_a_cache_is_one_kernel(target):
     data = model(
-        "float[B, S, 128] q, float[B, S, 64] k, float[B, S, 64] v, float[B, 2, P, 32] a, float[B, 2, P, 32] b",
+        "float[B, S, 128] q, float[B, S, 64] k, float[B, S, 64] v,"
+        " float[B, 2, P, 32] a, float[B, 2, P, 32] b",
         "y, c, d = Attention<q_num_heads=4, kv_num_heads=2, is_causal=1>(q, k, v, , a, b)",
         "y c d",
         opset=23,

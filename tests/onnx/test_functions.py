@@ -33,7 +33,9 @@ def test_each_call_has_its_own_loop_and_may_leave_inputs_out():
     data = with_functions(
         "t = my.Twice(x) y = my.Twice(t)",
         """Twice (x, low) => (y) {n = Constant<value_int=2>() c = Constant<value=bool {1}>()
-            t = Loop<body=b (int64 i, bool go, float[] a) => (bool on, float[] z) {z = Add(a, x) on = Identity(go)}>(n, c, x)
+            t = Loop<body=b (int64 i, bool go, float[] a) => (bool on, float[] z) {
+                z = Add(a, x) on = Identity(go)
+            }>(n, c, x)
             y = Clip(t, low)}""",
     )
     check(data, [{"x": normal(2, 3)}, {"x": normal(1, 9)}])

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from support import HAS_GPU, check, kernels, model, normal
+from support import HAS_GPU, assert_close, check, kernels, model, normal, oracle
 
 import pliant
 
@@ -103,8 +103,10 @@ def test_attention(target, mask, causal):
 @pytest.mark.parametrize("causal", [0, 1])
 def test_multi_head_attention_with_a_cache(target, causal):
     data = contrib(
-        "float[B, S, 64] q, float[B, S, 64] k, int32[B, T] m, float[1, 2, S, T] a, float[B, 2, P, 32] p",
-        f"y, c, d = ms.MultiHeadAttention<num_heads=2, scale=0.1, unidirectional={causal}>(q, k, q, b, m, a, p, p)",
+        "float[B, S, 64] q, float[B, S, 64] k, int32[B, T] m,"
+        " float[1, 2, S, T] a, float[B, 2, P, 32] p",
+        f"y, c, d = ms.MultiHeadAttention<num_heads=2, scale=0.1, unidirectional={causal}>"
+        "(q, k, q, b, m, a, p, p)",
         "y c d",
         b=normal(192),
     )
@@ -156,9 +158,11 @@ def test_multi_head_cross_attention(target, by_head, causal):
 def test_group_query_attention(target, attributes, packed):
     operands = "x, , " if packed else "q, k, v"
     data = contrib(
-        "float[B, S, 256] x, float[B, 2, P, 32] a, float[B, 2, P, 32] b, int32[B] last, int32 total",
+        "float[B, S, 256] x, float[B, 2, P, 32] a, float[B, 2, P, 32] b,"
+        " int32[B] last, int32 total",
         f"""q, k, v = Split<axis=2>(x, parts)
-        y, c, d = ms.GroupQueryAttention<num_heads=4, kv_num_heads=2, {attributes}>({operands}, a, b, last, total, cos, sin)""",
+        y, c, d = ms.GroupQueryAttention<num_heads=4, kv_num_heads=2, {attributes}>
+            ({operands}, a, b, last, total, cos, sin)""",
         "y c d",
         parts=[128, 64, 64],
         cos=np.cos(normal(40, 16)),
@@ -242,3 +246,27 @@ def test_quantised_products_to_float(target, node):
         b=normal(6, scale=9),
     )
     check(data, [{"x": normal(b, s, 40)} for b, s, _ in SIZES], target)
+
+
+def test_group_query_attention_with_padding_and_given_positions(target):
+    data = contrib(
+        "float[B, S, 64] x, float[B, 1, P, 16] a, int32[B] last, int32 total, int64[B, S] p",
+        "y, c, d = ms.GroupQueryAttention<num_heads=2, kv_num_heads=1, do_rotary=1>"
+        "(x, , , a, a, last, total, cos, sin, p)",
+        "y c d",
+        cos=np.cos(normal(40, 8)),
+        sin=np.sin(normal(40, 8)),
+    )
+    engine, expected = pliant.load(data, target), oracle(data)
+    for s, past, last in [(6, 0, [5, 2]), (1, 6, [6, 3])]:
+        inputs = {
+            "x": normal(2, s, 64),
+            "a": normal(2, 1, past, 16),
+            "last": np.int32(last),
+            "total": np.array(s + past, np.int32),
+            "p": integers(0, 30, 2, s, dtype=np.int64),
+        }
+        actual, wanted = engine.run(inputs), expected(inputs)
+        for outputs in (actual, wanted):
+            outputs["y"][1, 3:] = 0  # padding
+        assert_close(actual, wanted)

@@ -249,3 +249,19 @@ def test_the_manual_lists_every_operator():
     assert list_operators.PAGE.read_text() == list_operators.current_page(), (
         "run tools/list_operators.py"
     )
+
+
+def test_lowerings_that_write_their_own_loop_or_branch(device):
+    data = model(
+        "float[B, N] x",
+        "v, i = TopK(x, k) y = BitCast<to=6>(v) z = BitCast<to=6>(one)",
+        "i y z",
+        opset=26,
+        k=[3],
+        one=[1.0],
+    )
+    x = normal(2, 300)
+    i, y, z = pliant.load(data, device).run({"x": x}).values()
+    np.testing.assert_array_equal(i, np.argsort(-x)[:, :3])
+    np.testing.assert_array_equal(y, np.take_along_axis(x, i, 1).view(np.int32))
+    assert z.tolist() == [0x3F800000]

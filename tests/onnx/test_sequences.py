@@ -13,9 +13,11 @@ import pliant.backend
 def test_a_loop_over_ragged_pieces(axis):
     data = model(
         "float[A, B, C] x, int64[N] lengths",
-        f"""pieces = SplitToSequence<axis={axis}>(x, lengths) n = SequenceLength(pieces) e = SequenceEmpty()
+        f"""pieces = SplitToSequence<axis={axis}>(x, lengths)
+        n = SequenceLength(pieces) e = SequenceEmpty()
         s = Loop<body=g (int64 i, bool c, seq(float[]) a) => (bool d, seq(float[]) b) {{
-            p = SequenceAt(pieces, i) q = Softmax<axis={axis}>(p) b = SequenceInsert(a, q, zero) d = Identity(c)
+            p = SequenceAt(pieces, i) q = Softmax<axis={axis}>(p)
+            b = SequenceInsert(a, q, zero) d = Identity(c)
         }}>(n, yes, e)
         y = ConcatFromSequence<axis={axis}>(s)""",
         yes=True,
@@ -33,7 +35,8 @@ def test_a_loop_over_ragged_pieces(axis):
 def test_positions_that_only_a_run_knows(length, split):
     data = model(
         f"float[B, {length}] x, int64 i",
-        f"""s = SplitToSequence{split} p = SequenceAt(s, i) e = SequenceErase(s, i) t = SequenceInsert(e, p)
+        f"""s = SplitToSequence{split} p = SequenceAt(s, i)
+        e = SequenceErase(s, i) t = SequenceInsert(e, p)
         y = ConcatFromSequence<axis={"1, new_axis=1" if "keepdims" in split else "-1"}>(t)""",
         "p y",
         two=2,
@@ -54,7 +57,9 @@ def test_branches_give_sequences_of_different_lengths(device):
     data = model(
         "float[N] x, bool c",
         """s = If<then_branch=t () => (seq(float[]) a) {a = SequenceConstruct(x)},
-                  else_branch=e () => (seq(float[]) b) {d = Concat<axis=0>(x, x) b = SequenceConstruct(d, x)}>(c)
+                  else_branch=e () => (seq(float[]) b) {
+                    d = Concat<axis=0>(x, x) b = SequenceConstruct(d, x)
+                  }>(c)
         y = ConcatFromSequence<axis=0>(s)""",
     )
     check(data, [{"x": normal(3), "c": np.array(c)} for c in (True, False)], device)
@@ -86,7 +91,8 @@ def interface(text):
 
 def test_a_sequence_goes_in_and_out_in_parts():
     proto = interface(
-        "(seq(float[N, 2]) s) => (seq(float[N, 2]) t) {t = SequenceMap<body=b (float[] x) => (float[] y) {y = Neg(x)}>(s)}"
+        "(seq(float[N, 2]) s) => (seq(float[N, 2]) t)"
+        "{t = SequenceMap<body=b (float[] x) => (float[] y) {y = Neg(x)}>(s)}"
     )
     compiled = pliant.backend.prepare(proto)
     assert [x.name for x in compiled.engine.inputs] == ["s.values", "s.shapes"]

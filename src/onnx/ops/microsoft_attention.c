@@ -204,11 +204,15 @@ static ir_node *group_query_attention(op_context *c) {
   last = AT(lasts, sequence);
   sym before = or_else(sym_not(is_prompt), sym_sub(sym_offset(last, 1), length), 0),
       place = sym_add(before, query);
-  bool has_positions = op_shaped(c, POSITIONS, AXES(batch, length));
+  ir_node *given = op_shaped(c, POSITIONS, AXES(batch, length));
+  sym zero = op_number(c, 0), angle = place;
+  // A prompt counts on from the first position that is given.
+  if (given && op_index_input(c, POSITIONS))
+    angle =
+        sym_select(is_prompt, sym_add(AT(given, zero, zero), query), AT(given, sequence, query));
   for (int k = 0; k < 2 && op_int(c, "do_rotary", 0); k++)
-    qkv[k] = rotated(c, qkv[k], COSINES, has_positions ? POSITIONS : LAST_KEYS,
-                     has_positions ? AT(op_index_input(c, POSITIONS), sequence, query) : place,
-                     NULL, "rotary_interleaved");
+    qkv[k] = rotated(c, qkv[k], COSINES, given ? POSITIONS : LAST_KEYS, angle, NULL,
+                     "rotary_interleaved");
   for (int k = 1; k < 3; k++) c->outputs[k] = cached(c, PAST_KEYS + k - 1, qkv[k], before, total);
 
   ir_node *scores = heads_scores(c, qkv[0], op_part(c->outputs[1], 2, op_number(c, 0), total));

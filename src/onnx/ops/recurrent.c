@@ -258,7 +258,7 @@ static ir_node *recurrent(op_context *c) {
   n.width = sym_scale(n.hidden, c->variant);
   ir_node *results[2][3] = {{0}};
   for (int d = 0; d < count; d++) run_direction(&n, d, way == 1 || d == 1, results[d]);
-  for (int k = 0; k < (c->variant == LSTM ? 3 : 2); k++)
+  for (int k = 0; k < 3 && results[0][k]; k++)
     c->outputs[k] = stack(&n, results[0][k], results[count - 1][k], k == 0 || n.batch_first);
   return n.batch_first ? ir_move_axis(c->outputs[0], 2, 0) : c->outputs[0];
 }

@@ -137,8 +137,9 @@ static sym packed_position(const op_context *c, const ir_axes *shape, int axis, 
   own.at[axis] = AT(lengths, piece);
   sym start = sym_sub(AT(ends, piece), own.at[axis]);
   index.at[axis] = sym_sub(index.at[axis], start);
-  return sym_add(sym_mul(start, op_count(c, shape, ~(1U << axis))),
-                 ir_flatten_index(c->pool, &own, &index));
+  ir_axes across = own;
+  across.at[axis] = start;
+  return sym_add(ir_size(c->pool, &across), ir_flatten_index(c->pool, &own, &index));
 }
 
 // One number about all the rows of a sequence, read back.
