@@ -1,12 +1,11 @@
 // Launches a segment as one CUDA graph, which is made once. Its kernels read every size and address
 // from a table in device memory, so a new shape is only a new table.
-#include <stdio.h> // TUNE
 #include <stdlib.h>
 
 #include "cuda/gpu.h"
 
 typedef struct {
-  cu_handle graph, timed_graph;
+  cu_handle graph, ordered_graph, timed_graph;
   void *table;
   uint64_t *times; // in pinned host memory
   void *device_times;
@@ -63,7 +62,7 @@ static status *time_each_kernel(const gpu_queue *q, const plan_segment *s, segme
   size_t size = 2 * (size_t)s->stage->kernels.count * sizeof(uint64_t);
   if (!state->times) TRY(CU(cu, MemHostAlloc, (void **)&state->times, size, 0));
   if (!state->device_times) TRY(gpu_allocate(q->gpu, size, &state->device_times));
-  if (!state->timed_graph) TRY(gpu_make_graph(q->gpu, s, state->table, state->device_times, &state->timed_graph));
+  if (!state->timed_graph) TRY(gpu_make_graph(q->gpu, s, true, state->table, state->device_times, &state->timed_graph));
   TRY(CU(cu, MemsetD8Async, state->device_times, 0, size, q->stream));
   TRY(CU(cu, GraphLaunch, state->timed_graph, q->stream));
   TRY(CU(cu, MemcpyDtoHAsync, state->times, state->device_times, size, q->stream));
@@ -82,42 +81,37 @@ static status *check_limits(const plan_segment *s, const scalar *sizes) {
   return NULL;
 }
 
-status *gpu_launch_segment(device_queue *queue, const plan_segment *s, const device_call *call) {
+status *gpu_prepare_segment(device_queue *queue, const plan_segment *s, void **result) {
   gpu_queue *q = queue;
   const gpu_segment *segment = s->code;
   size_t table_size = (size_t)segment->table.count * sizeof(int64_t);
-  TRY(check_limits(s, call->sizes));
-  if (!*call->state) *call->state = calloc(1, sizeof(segment_state) + table_size);
-  segment_state *state = *call->state;
+  if (!*result) *result = calloc(1, sizeof(segment_state) + table_size);
+  segment_state *state = *result;
   if (!state) return status_out_of_memory();
-  if (!state->table) {
-    TRY(make_workspaces(q, segment));
-    TRY(gpu_allocate(q->gpu, table_size, &state->table));
-  }
+  if (state->graph) return NULL;
+  TRY(make_workspaces(q, segment));
+  if (!state->table) TRY(gpu_allocate(q->gpu, table_size, &state->table));
+  TRY(gpu_make_graph(q->gpu, s, false, state->table, NULL, &state->graph));
+  return q->gpu->cu.GraphUpload ? CU(&q->gpu->cu, GraphUpload, state->graph, q->stream) : NULL;
+}
+
+status *gpu_launch_segment(device_queue *queue, const plan_segment *s, const device_call *call) {
+  gpu_queue *q = queue;
+  const gpu_segment *segment = s->code;
+  TRY(check_limits(s, call->sizes));
+  TRY(gpu_prepare_segment(queue, s, call->state));
+  segment_state *state = *call->state;
   TRY(upload_table(q, segment, state, call));
-  if (call->seconds && getenv("PLIANT_LOG")) { // TUNE
-    FILE *f = fopen(getenv("PLIANT_LOG"), "a"); // TUNE
-    for (int k = 0; k < s->stage->kernels.count; k++) { // TUNE
-      const product_tiling *t = segment->launches[k].generated.tiling; // TUNE
-      int64_t w = t ? choose_tiles(&q->gpu->target, t, call->sizes) : 0; // TUNE
-      const int *v = t ? &t->tiles[w & 15].rows : NULL; // TUNE
-      fprintf(f, "b%d", segment->launches[k].function->blocks / 132); // TUNE
-      if (t) fprintf(f, " m%d w%d p%d t%d c%d s%d,%d,%d |", t->math, t->window_axes, t->pitch, t->taps, t->store_cost, t->span[0], t->span[1], t->span[2]); // TUNE
-      for (int d = 0; t && d < PRODUCT_SIZES; d++) fprintf(f, " %ld", call->sizes[t->slots[d]].i); // TUNE
-      if (t) fprintf(f, " | %d %d %d %d %d %d %d | %d %d", v[0], v[1], v[2], v[3], v[4], v[5], v[6], (int)w >> 4, (int)(w >> 32)); // TUNE
-      fprintf(f, "\n"); // TUNE
-    } // TUNE
-    fclose(f); // TUNE
-  } // TUNE
   if (call->seconds) return time_each_kernel(q, s, state, call->seconds);
-  if (!state->graph) TRY(gpu_make_graph(q->gpu, s, state->table, NULL, &state->graph));
-  return CU(&q->gpu->cu, GraphLaunch, state->graph, q->stream);
+  if (call->in_order && !state->ordered_graph) TRY(gpu_make_graph(q->gpu, s, true, state->table, NULL, &state->ordered_graph));
+  return CU(&q->gpu->cu, GraphLaunch, call->in_order ? state->ordered_graph : state->graph, q->stream);
 }
 
 void gpu_forget(device_queue *queue, void *opaque) {
   const driver *cu = &((gpu_queue *)queue)->gpu->cu;
   segment_state *state = opaque;
   if (state->graph) cu->GraphExecDestroy(state->graph);
+  if (state->ordered_graph) cu->GraphExecDestroy(state->ordered_graph);
   if (state->timed_graph) cu->GraphExecDestroy(state->timed_graph);
   if (state->table) cu->MemFree(state->table);
   if (state->device_times) cu->MemFree(state->device_times);

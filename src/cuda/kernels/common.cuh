@@ -7,6 +7,7 @@
 //   fix(i)    what stays the same along the axes that the kernel's inner loop walks
 //   fetch(i)  the other loads, which can be started long before they are needed
 //   run(i, fixed, loads, result, out)
+// A product's Store may have a fourth, stage(i, place), which copies loads to shared memory.
 #pragma once
 
 #include "cuda/kernels/elements.cuh"
@@ -31,6 +32,12 @@ struct over_size {
   }
 };
 
+// n / d for n below END, in two instructions.
+template <uint32_t END> INLINE uint32_t divide_small(uint32_t n, uint32_t d) {
+  enum { BITS = 20 };
+  return END * d <= 1 << BITS && END < 1 << (32 - BITS) ? n * ((1 << BITS) / d + 1) >> BITS : n / d;
+}
+
 INLINE int64_t check_index(int64_t index, int64_t size, int64_t flag, int64_t site) {
   index = checked_index(index, size);
   if (index < 0) *(volatile int *)global_pointer(flag) = (int)site + 1;
@@ -54,9 +61,9 @@ INLINE void prefetch_constant(int64_t address, int64_t bytes) {
 
 template <class K> INLINE void start_kernel(const arguments &a) {
   if (a.times && !blockIdx.x && !threadIdx.x) a.times[0] = nanoseconds();
-#ifndef LATE
-  start_followers();
-#endif
+  // A light kernel ends before its followers could start. Other kernels start theirs once they have
+  // waited, so that no more than two wait at a time.
+  if (K::IS_LIGHT) start_followers();
   ROLLED(int k = (int)threadIdx.x; k < ENTRIES; k += THREADS) table[k] = a.values[a.entries[k]];
   __syncthreads();
   if (!blockIdx.x) K::prefetch_constants();
@@ -64,8 +71,7 @@ template <class K> INLINE void start_kernel(const arguments &a) {
 
 INLINE void end_kernel(const arguments &a) {
   if (!a.times) return;
-  __syncthreads();
-  if (!threadIdx.x) atomicMax(a.times + 1, nanoseconds());
+  if (!lane_id()) atomicMax(a.times + 1, nanoseconds());
 }
 
 // A block with no work leaves at once, to make room. The first still waits: the next kernel waits
@@ -76,7 +82,7 @@ INLINE bool is_idle(int64_t busy_blocks) {
 }
 
 template <class F, class T> INLINE void evaluate(const int64_t *i, const T *result, T *out) {
-  F::run(i, F::fix(i), F::template fetch<false>(i), result, out);
+  F::run(i, F::fix(i), F::fetch(i), result, out);
 }
 
 // Runs F, and calls fix() again only when an axis that it uses has moved.
@@ -103,7 +109,7 @@ INLINE void in_batches(int64_t first, int64_t end, int64_t step, int64_t *i, See
     UNROLLED(int k = 0; k < F::BATCH; k++) {
       if (k && at + k * step >= end) continue;
       seek(at + k * step);
-      loads[k] = F::template fetch<false>(i);
+      loads[k] = F::fetch(i);
     }
 #pragma unroll(F::IS_CHEAP ? F::BATCH : 1)
     for (int k = 0; k < F::BATCH; k++, at += step) {

@@ -48,9 +48,12 @@ inline float approximate_rcp(float x) { return 1 / x; }
 inline int __clzll(int64_t x) { return x ? __builtin_clzll(x) : 64; }
 inline uint64_t __umul64hi(uint64_t a, uint64_t b) { return (uint64_t)((__uint128_t)a * b >> 64); }
 inline void __syncthreads() { host->sync_block(); }
+inline void __syncwarp() { host->sync_warp(); }
 inline char *shared_memory() { return host->shared; }
 inline void *global_pointer(int64_t address) { return (void *)address; }
+inline void store_16_bytes(void *to, const uint32_t *words) { (uintptr_t)to % 16 ? __builtin_trap() : (void)memcpy(to, words, 16); }
 inline void prefetch(const void *) {}
+inline void seldom() {}
 inline void start_followers() {}
 inline void wait_for_leaders() {}
 inline float widen_half(uint16_t x) { return half_to_float(x); }
@@ -85,4 +88,9 @@ template <class T> inline const T *exchange(const T &mine) {
 template <class T> inline T __shfl_sync(unsigned, T x, int lane) { return exchange(x)[lane]; }
 template <class T> inline T __shfl_xor_sync(unsigned, T x, int mask) {
   return exchange(x)[(threadIdx.x % 32) ^ mask];
+}
+
+inline bool __any_sync(unsigned, bool x) {
+  const bool *all = exchange(x);
+  return memchr(all, true, 32);
 }

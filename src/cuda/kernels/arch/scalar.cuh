@@ -34,6 +34,11 @@ INLINE void *global_pointer(int64_t address) {
   return pointer;
 }
 
+// The compiler would often split this into four.
+INLINE void store_16_bytes(void *to, const uint32_t *words) {
+  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(to)), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
+}
+
 INLINE void prefetch(const void *from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
 
 // Lets the kernels that follow this one start, up to where they wait.
@@ -44,15 +49,16 @@ INLINE void start_followers() {
 }
 
 // Waits until the kernels that this one follows have ended. Before that, it may read only
-// constants, and write nothing.
+// constants, and write nothing. Its own followers then start, if they have not.
 INLINE void wait_for_leaders() {
 #if LEVEL >= 90
   asm volatile("griddepcontrol.wait;" ::: "memory");
-#ifdef LATE
   start_followers();
 #endif
-#endif
 }
+
+// Keeps a branch that is seldom taken from being turned into instructions that always run.
+INLINE void seldom() { asm volatile("{ .reg .u32 now; mov.u32 now, %clock; }"); }
 
 INLINE uint64_t nanoseconds() {
   uint64_t now;
