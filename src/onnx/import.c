@@ -7,23 +7,13 @@
 // Each round starts with what the rules of the last one taught. Real models need two or three.
 enum { MAX_ROUNDS = 8 };
 
-// Gives each element of fewer than 8 bits its own byte.
-static const void *unpacked(arena *a, const onnx_tensor *t, int64_t count) {
-  int bits = dtype_coded_bits(t->type);
-  if (!bits || bits == 8) return t->data.data;
-  uint8_t *codes = NEW(a, uint8_t, count);
-  for (int64_t k = 0; k < count; k++)
-    codes[k] = t->data.data[k * bits / 8] >> k * bits % 8 & ((1 << bits) - 1);
-  return codes;
-}
-
 ir_node *op_constant(ir_graph *g, const onnx_tensor *t) {
   if (!dtype_size(t->type))
     op_unsupported("tensor %s has type %s, which pliant does not support", t->name,
                    dtype_name(t->type));
   ir_axes shape = {0};
   EACH(dim, t->dims) ir_push(&shape, sym_int(g->module->pool, *dim));
-  return ir_constant(g, t->type, &shape, unpacked(g->module->arena, t, ir_static_size(&shape)));
+  return ir_constant(g, t->type, &shape, onnx_unpacked(g->module->arena, t).data);
 }
 
 void scope_define(scope *s, const char *name, ir_node *x) {

@@ -17,7 +17,7 @@ typedef struct {
 static void parse_graph(parser *p, bytes message, onnx_graph *graph);
 
 static const onnx_tensor *parse_tensor(parser *p, const wire_field *f) {
-  const onnx_tensor *t = onnx_parse_tensor(p->arena, wire_bytes(f), p->files);
+  const onnx_tensor *t = onnx_parse_weights(p->arena, wire_bytes(f), p->files);
   map_put(&p->model->tensors, f->whole.data, t);
   return t;
 }

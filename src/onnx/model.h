@@ -103,6 +103,10 @@ typedef struct {
 
 // These run under arena_try. `source` must outlive the result.
 const onnx_model *onnx_parse_model(arena *a, bytes source, onnx_files files);
+// A tensor as a model stores it, and its data with a whole byte or more for each element.
+const onnx_tensor *onnx_parse_weights(arena *a, bytes message, onnx_files files);
+bytes onnx_unpacked(arena *a, const onnx_tensor *t);
+// A tensor as an engine takes it, where a coded type is uint8.
 const onnx_tensor *onnx_parse_tensor(arena *a, bytes message, onnx_files files);
 
 // Steps of onnx_parse_model.

@@ -71,7 +71,7 @@ static size_t size_in_bytes(const onnx_tensor *t) {
   return bits ? ((size_t)size + (size_t)(8 / bits - 1)) / (size_t)(8 / bits) : (size_t)size;
 }
 
-const onnx_tensor *onnx_parse_tensor(arena *a, bytes message, onnx_files files) {
+const onnx_tensor *onnx_parse_weights(arena *a, bytes message, onnx_files files) {
   onnx_tensor *t = NEW(a, onnx_tensor, 1);
   t->name = "";
   external_data external = {0};
@@ -99,4 +99,22 @@ const onnx_tensor *onnx_parse_tensor(arena *a, bytes message, onnx_files files) 
     fail(STATUS_MODEL, "tensor %s holds %zu bytes, but its shape needs %zu", t->name, t->data.size,
          size);
   return t;
+}
+
+bytes onnx_unpacked(arena *a, const onnx_tensor *t) {
+  int bits = dtype_coded_bits(t->type);
+  if (!bits || bits == 8 || !t->data.data) return t->data;
+  int64_t count = 1;
+  EACH(dim, t->dims) count *= *dim;
+  uint8_t *codes = NEW(a, uint8_t, count);
+  for (int64_t k = 0; k < count; k++)
+    codes[k] = t->data.data[k * bits / 8] >> k * bits % 8 & ((1 << bits) - 1);
+  return (bytes){codes, (size_t)count};
+}
+
+const onnx_tensor *onnx_parse_tensor(arena *a, bytes message, onnx_files files) {
+  onnx_tensor t = *onnx_parse_weights(a, message, files);
+  t.data = onnx_unpacked(a, &t);
+  if (dtype_coded_bits(t.type)) t.type = DTYPE_U8;
+  return arena_copy(a, &t, 1, sizeof t);
 }

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from support import assert_close, check, model, normal, oracle
+from support import assert_close, check, command, model, normal, oracle
 
 import pliant
 
@@ -145,3 +145,22 @@ def test_nodes_may_come_in_any_order():
 def test_a_cycle_is_refused():
     with pytest.raises(pliant.Error, match="nothing before it makes"):
         pliant.load(model("float[N] x", "a = Add(x, y) y = Neg(a)"), "cpu")
+
+
+def test_the_command_reads_a_packed_tensor(tmp_path):
+    numbers = np.array([-8, 7, 3, -1, 0])
+    packed = numbers.astype(onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.INT4))
+    onnx.save_tensor(onnx.numpy_helper.from_array(packed, "x"), tmp_path / "x.pb")
+    (tmp_path / "model.onnx").write_bytes(model("int4[N] x", "y = Cast<to=7>(x)", opset=21))
+    result = command(
+        "run",
+        tmp_path / "model.onnx",
+        "--device",
+        "cpu",
+        "-i",
+        f"x={tmp_path / 'x.pb'}",
+        "-o",
+        tmp_path,
+    )
+    assert result.returncode == 0, result.stderr
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), numbers)
