@@ -1,141 +1,175 @@
-"""Times pliant and its peers in turn, checks that their outputs agree, and prints the ratios.
+"""Measures pliant on the CPU beside ONNX Runtime and OpenVINO, and prints Markdown tables.
 
-Each model is timed at one shape that repeats, and at shapes that no runtime has seen before.
+The runtimes are timed in turn, once their outputs have been checked. The exit status is 1 if one of
+pliant's is wrong.
 """
 
 import argparse
-import itertools
-import os
+import multiprocessing
+import re
 import statistics
 import sys
 import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from models import MODELS, Inputs, Model, Size, snr
-from numpy.typing import NDArray
-from peers import PEERS, Runner, Setting, start_pliant
+from cases import CASES, Case
+from limits import call_microseconds, shares_of_peak
+from models import Inputs, Size, snr
+from peers import RUNTIMES, Runner
 
-USUAL: dict[str, dict[str, Size]] = {
-    "cpu": {"piper": (100,), "minilm": (8, 128), "resnet50": (1,)},
-    "cuda": {"piper": (100,), "minilm": (8, 128), "resnet50": (8,)},
-}
+Row = list[str]
 ROUNDS = 5
 # Lets one runtime's spinning threads go to sleep before the next is timed.
-PAUSE = 0.15
+PAUSE = 0.1
+LEAST_BF16_SNR = 12
 
 
-def timed(run: Runner, inputs: Inputs) -> tuple[float, NDArray[Any]]:
+def milliseconds(run: Runner, inputs: Inputs) -> float:
     start = time.perf_counter()
-    output = run(inputs)
-    return (time.perf_counter() - start) * 1e3, output
+    run(inputs)
+    return (time.perf_counter() - start) * 1e3
 
 
-def check(label: str, outputs: dict[str, NDArray[Any]], least: float) -> float:
-    """Give the worst agreement of pliant with a peer, or stop if it is too poor."""
-    ours, worst = outputs["pliant"], float("inf")
-    for name, theirs in outputs.items():
-        if theirs.shape != ours.shape:
-            sys.exit(f"{label}: pliant gives {ours.shape} and {name} {theirs.shape}")
-        agreement = snr(theirs, ours)
-        if not agreement >= least:
-            sys.exit(f"{label}: pliant and {name} agree only to {agreement:.1f} dB")
-        worst = min(worst, agreement)
-    return worst
+def start_all(path: Path, inputs: Inputs, threads: int, options: Any) -> dict[str, Runner]:
+    """Leaves out a peer that can't run the model."""
+    runners = {}
+    for name in ["pliant", *options.peers]:
+        try:
+            run = RUNTIMES[name](path, threads, options.precision)
+            run(inputs)
+            runners[name] = run
+        except RuntimeError as error:
+            print(f"{name} fails on {path.name}: {str(error).strip()[-200:]}", file=sys.stderr)
+    return runners
 
 
-def time_repeated(runners: dict[str, Runner], inputs: Inputs, seconds: float) -> dict[str, float]:
+def agreement(name: str, case: Case, run: Runner, options: Any) -> str:
+    """Of pliant with ONNX Runtime, in decibels. Stops the program if it is too poor."""
+    path, inputs = (case.quiet_path or case.path)(), case.inputs(case.size)
+    if case.quiet_path:
+        run = RUNTIMES["pliant"](path, 2, options.precision)
+    ours, theirs = run(inputs), RUNTIMES["onnxruntime"](path, 2, "fp32")(inputs)
+    if ours.shape != theirs.shape or not np.isfinite(ours).all():
+        sys.exit(f"{name}: pliant's output is not finite, or not of shape {theirs.shape}")
+    if case.least_snr is None:
+        return "-"
+    found = snr(theirs, ours)
+    if not found >= (case.least_snr if options.precision == "fp32" else LEAST_BF16_SNR):
+        sys.exit(f"{name}: pliant and ONNX Runtime agree only to {found:.1f} dB")
+    return f"{found:.0f}"
+
+
+def time_in_turn(runners: dict[str, Runner], inputs: Inputs, seconds: float) -> dict[str, float]:
     times: dict[str, list[float]] = {name: [] for name in runners}
-    for _, (name, run) in itertools.product(range(ROUNDS), runners.items()):
-        time.sleep(PAUSE)
-        run(inputs)
-        end = time.perf_counter() + seconds / ROUNDS
-        while not times[name] or time.perf_counter() < end:
-            times[name].append(timed(run, inputs)[0])
+    for _ in range(ROUNDS):
+        for name, run in runners.items():
+            time.sleep(PAUSE)
+            end = time.perf_counter() + seconds / ROUNDS
+            times[name].append(milliseconds(run, inputs))
+            while time.perf_counter() < end:
+                times[name].append(milliseconds(run, inputs))
     return {name: statistics.median(each) for name, each in times.items()}
 
 
-def unseen_sizes(model: Model, usual: Size, count: int) -> tuple[Size, list[Size]]:
-    """Give the largest size that will be used, and others below it, in random order."""
-    largest = tuple(
-        min(max(2 * size, count + 2), most) for size, most in zip(usual, model.most, strict=True)
-    )
-    ranges = (range(least, most + 1) for least, most in zip(model.least, largest, strict=True))
-    sizes = [size for size in itertools.product(*ranges) if size not in (usual, largest)]
-    order = np.random.default_rng(0).permutation(len(sizes))
-    return largest, [sizes[k] for k in order[:count]]
+def speed(cases: dict[str, Case], options: Any) -> Iterator[Row]:
+    yield ["model", "threads", *(f"{n}, ms" for n in ["pliant", *options.peers]), "speed-up", "dB"]
+    for threads in options.threads:
+        of_targets = []
+        for name, case in cases.items():
+            inputs = case.inputs(case.size)
+            runners = start_all(case.path(), inputs, threads, options)
+            decibels = agreement(name, case, runners["pliant"], options)
+            times = time_in_turn(runners, inputs, options.seconds)
+            del runners
+            ours = times.pop("pliant")
+            gain = min(times.values(), default=np.nan) / ours
+            of_targets += [gain] if case.unseen and times else []
+            theirs = [f"{times[n]:.1f}" if n in times else "fails" for n in options.peers]
+            yield [name, str(threads), f"{ours:.1f}", *theirs, f"{gain:.2f}", decibels]
+        if of_targets:
+            mean = f"{statistics.geometric_mean(of_targets):.2f}"
+            yield ["targets, geometric mean", str(threads), "", *[""] * len(options.peers), mean, ""]
 
 
-def time_unseen(
-    model: Model, runners: dict[str, Runner], usual: Size, count: int, least_snr: float
-) -> dict[str, list[tuple[float, float]]]:
-    """Give each runner's first time at each new size, and the median of five repeats."""
-    largest, sizes = unseen_sizes(model, usual, count)
-    times: dict[str, list[tuple[float, float]]] = {name: [] for name in runners}
-    outputs: dict[Size, dict[str, NDArray[Any]]] = {size: {} for size in sizes}
-    for name, run in runners.items():
-        time.sleep(PAUSE)
-        known = model.inputs(largest)
-        for size in sizes:
-            # Each call has its own inputs and a busy device, so only the shape's novelty differs.
-            copies = [model.inputs(size) for _ in range(6)]
-            run(known)  # the workspace grows in the first of these
-            first, *repeats = (timed(run, inputs)[0] for inputs in copies)
-            times[name].append((first, statistics.median(repeats)))
-        for size in sizes:
-            outputs[size][name] = run(model.inputs(size))
-    for size in sizes:
-        check(f"{model.name} at {size}", outputs[size], least_snr)
-    return times
+def new_shapes(cases: dict[str, Case], options: Any) -> Iterator[Row]:
+    yield ["model", "threads", "first call at a new shape over a repeat, median"]
+    for threads in options.threads:
+        for name, case in cases.items():
+            if not case.unseen:
+                continue
+            run = RUNTIMES["pliant"](case.path(), threads, options.precision)
+            run(case.inputs(case.size))
+            ratios = []
+            for size in case.unseen:
+                first, *repeats = (milliseconds(run, case.inputs(size)) for _ in range(4))
+                ratios.append(first / statistics.median(repeats))
+            yield [name, str(threads), f"{statistics.median(ratios):.2f}"]
 
 
-def compare(model: Model, setting: Setting, options: argparse.Namespace) -> None:
-    usual = USUAL[setting.device.split(":")[0]][model.name]
-    run, engine = start_pliant(model, setting)
-    started = {name: PEERS[name](model, setting) for name in options.peers}
-    runners = {"pliant": run} | {name: peer for name, peer in started.items() if peer}
-    inputs, least = model.inputs(usual), model.least_snr(setting.precision)
-    agreement = check(model.name, {name: run(inputs) for name, run in runners.items()}, least)
-    repeated = time_repeated(runners, inputs, options.seconds)
-    unseen = time_unseen(model, runners, usual, options.shapes, least)
+def _peak_and_time(runtime: str, name: str, size: Size, threads: int) -> tuple[float, float]:
+    case = CASES[name]
+    run, inputs = RUNTIMES[runtime](case.path(), threads, "fp32"), case.inputs(size)
+    took = min(milliseconds(run, inputs) for _ in range(2))
+    peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
+    return int(peak) / 1024, took
 
-    print(f"\n{model.name} {'x'.join(map(str, usual))} on {engine.device}, {engine.precision}")
-    print(
-        f"  outputs agree to {agreement:.0f} dB; pliant compiled {engine.variant_count} variant(s)"
-    )
-    print(
-        f"  {'':12} {'repeated':>12} {'/ pliant':>9} {'new shapes':>13} {'/ pliant':>9}"
-        "  new / repeat (median, worst)"
-    )
-    for name, times in unseen.items():
-        firsts = [first for first, _ in times]
-        against = [first / ours for first, (ours, _) in zip(firsts, unseen["pliant"], strict=True)]
-        penalties = [first / repeat for first, repeat in times]
-        print(
-            f"  {name:12} {repeated[name]:9.3f} ms {repeated[name] / repeated['pliant']:9.2f}"
-            f" {statistics.median(firsts):10.3f} ms {statistics.median(against):9.2f}"
-            f"  {statistics.median(penalties):.2f}, {max(penalties):.2f}",
-            flush=True,
-        )
+
+def in_new_process(runtime: str, name: str, size: Size, options: Any) -> tuple[float, float]:
+    """The peak resident size in MiB, and a run's milliseconds."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(_peak_and_time, runtime, name, size, options.threads[-1]).result()
+
+
+def memory(cases: dict[str, Case], options: Any) -> Iterator[Row]:
+    yield ["model", "pliant, MiB", "onnxruntime, MiB"]
+    for name, case in cases.items():
+        peaks = [in_new_process(n, name, case.size, options)[0] for n in ("pliant", "onnxruntime")]
+        yield [name, *(f"{peak:.0f}" for peak in peaks)]
+
+
+def growth(cases: dict[str, Case], options: Any) -> Iterator[Row]:
+    yield ["model", "size", "times the usual time", "times the usual memory"]
+    for name, case in cases.items():
+        if case.longer:
+            usual, longer = (
+                in_new_process("pliant", name, size, options) for size in (case.size, case.longer)
+            )
+            ratios = (f"{longer[k] / usual[k]:.1f}" for k in (1, 0))
+            yield [name, "x".join(map(str, case.longer)), *ratios]
+
+
+def limits(_cases: dict[str, Case], _options: Any) -> Iterator[Row]:
+    yield ["measure", "value"]
+    yield ["a call of a one-node model from Python", f"{call_microseconds():.1f} us"]
+    for what, share in shares_of_peak().items():
+        yield [f"AVX2, one thread: {what}", f"{share:.0%} of the peak"]
+
+
+PARTS: dict[str, Callable[[dict[str, Case], Any], Iterator[Row]]] = {
+    part.__name__: part for part in (speed, new_shapes, memory, growth, limits)
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(MODELS), help=", ".join(MODELS))
-    parser.add_argument("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
-    parser.add_argument("--precision", default="fp32", choices=["fp32", "tf32", "fp16", "bf16"])
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument(
-        "--peers", nargs="+", choices=PEERS, help="default: ONNX Runtime, and on a GPU PyTorch too"
-    )
-    parser.add_argument(
-        "--seconds", type=float, default=3, help="for each runtime at the repeated shape"
-    )
-    parser.add_argument("--shapes", type=int, default=10, help="how many new shapes")
+    parser.add_argument("models", nargs="*", default=list(CASES), help=", ".join(CASES))
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--precision", default="fp32", choices=["fp32", "bf16"])
+    parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
+    peers = list(RUNTIMES)[1:]
+    parser.add_argument("--peers", nargs="*", choices=peers, default=peers)
+    parser.add_argument("--seconds", type=float, default=2, help="at least, for each time")
     options = parser.parse_args()
-    options.peers = options.peers or (["onnxruntime"] if options.device == "cpu" else list(PEERS))
-    for name in options.models:
-        compare(MODELS[name], Setting(options.device, options.precision, options.threads), options)
+    for part in options.parts:
+        rows = PARTS[part]({name: CASES[name] for name in options.models}, options)
+        header = next(rows)
+        print("\n|", " | ".join(header), "|\n|" + "---|" * len(header), flush=True)
+        for row in rows:
+            print("|", " | ".join(row), "|", flush=True)
 
 
 if __name__ == "__main__":

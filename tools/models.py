@@ -227,23 +227,52 @@ def _random_vit() -> Any:
     return _seeded(lambda: ViTForImageClassification(config))
 
 
-def _random_resnet() -> Any:
+def _settle_norms(network: Any, weak: str) -> Any:
+    """One batch sets the norms' statistics, which keeps every activation near 1."""
     import torch
+
+    for name, layer in network.named_modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1
+            # Weak residual branches, as after training. Strong ones amplify rounding errors.
+            if name.endswith(weak):
+                layer.weight *= 0.2
+    network.train()(torch.randn(2, 3, 224, 224))
+    return network
+
+
+def _random_resnet() -> Any:
     from transformers import ResNetConfig, ResNetForImageClassification
 
-    def construct() -> Any:
-        network = ResNetForImageClassification(ResNetConfig(num_labels=1000))
-        for name, layer in network.named_modules():
-            if isinstance(layer, torch.nn.BatchNorm2d):
-                layer.momentum = 1
-                # Weak residual branches, as after training. Strong ones amplify rounding errors.
-                if name.endswith("layer.2.normalization"):
-                    layer.weight *= 0.2
-        # One batch sets the norms' statistics, which keeps every activation near 1.
-        network.train()(torch.randn(2, 3, 224, 224))
-        return network
+    config = ResNetConfig(num_labels=1000)
+    return _seeded(
+        lambda: _settle_norms(ResNetForImageClassification(config), "layer.2.normalization")
+    )
 
-    return _seeded(construct)
+
+def _random_mobilenet() -> Any:
+    from transformers import MobileNetV2Config, MobileNetV2ForImageClassification
+
+    config = MobileNetV2Config(num_labels=1000, tf_padding=False)
+    return _seeded(
+        lambda: _settle_norms(MobileNetV2ForImageClassification(config), "reduce_1x1.normalization")
+    )
+
+
+def _mel_inputs(rng: np.random.Generator, size: Size) -> Inputs:
+    return {"input_features": rng.standard_normal((*size, 80, 3000), np.float32)}
+
+
+def _random_whisper_encoder() -> Any:
+    """The defaults are Whisper-tiny's."""
+    from transformers import WhisperConfig, WhisperModel
+
+    return _seeded(lambda: WhisperModel(WhisperConfig()).encoder)
+
+
+def _export_whisper_encoder(path: Path) -> None:
+    example = _mel_inputs(np.random.default_rng(0), (2,))
+    _export(_random_whisper_encoder(), example, "last_hidden_state", ("batch",), path)
 
 
 # Full-sized networks with seeded random weights, which need no download.
@@ -255,6 +284,8 @@ RANDOM_MODELS = {
         Model(
             "resnet", _export_classifier(_random_resnet), _image_inputs, (1,), (32,), _random_resnet
         ),
+        Model("mobilenet", _export_classifier(_random_mobilenet), _image_inputs, (1,), (32,)),
+        Model("whisper_encoder", _export_whisper_encoder, _mel_inputs, (1,), (4,)),
     )
 }
 
