@@ -1,8 +1,11 @@
-// Attention. A thread packs one head's keys and values, and then takes a few queries at a time
-// through both products, so their scores never leave the cache.
+// Attention. A task takes some queries through the keys, a block at a time, with a running softmax,
+// so scores never leave the cache. Queries lie along the vectors: a block of scores is then the
+// panel for the second product just as it is, and no sum crosses lanes.
+#include <math.h>
+
 #include "cpu/kernel.h"
 
-enum { STRIP = 24, QUERIES = 8 * STRIP };
+enum { MOST_QUERIES = 4 * LANES, MOST_KEYS = 96 };
 
 typedef struct {
   cpu_formula origin;
@@ -16,96 +19,122 @@ typedef struct {
 
 typedef struct {
   const cpu_launch *launch;
-  const matrix_kernel *by_keys, *by_values;
   int query_axis;
   int64_t queries, keys, inner, columns;
-  int64_t key_pitch, column_pitch; // rounded up to whole panels
-  int64_t block, blocks;
+  int64_t block, blocks, key_block;
+  bool copies_head; // since rows that lie far apart crowd a few sets of the cache
 } attention_job;
 
-static const float *origin_of(const cpu_launch *launch, const rows_operand *x,
-                              const int64_t *position) {
-  return (const float *)launch->addresses[x->buffer] +
-         cpu_evaluate(&x->origin, launch->sizes, position);
+typedef struct {
+  const attention_job *job;
+  cpu_worker *worker;
+  const matrix_kernel *kernel;
+  int64_t position[MAX_AXES], count; // of queries
+  matrix keys, values;
+  float *queries, *scores, *head;
+  const float **pointers;
+  running_softmax softmax;
+} attender;
+
+static matrix rows_of(const cpu_launch *launch, const rows_operand *x, const int64_t *position) {
+  return (matrix){(float *)launch->addresses[x->buffer] + cpu_evaluate(&x->origin, launch->sizes, position), launch->sizes[x->stride_slot].i};
 }
 
-static void pack_head(const attention_job *job, const int64_t *position, float *keys,
-                      float *values) {
-  const cpu_launch *launch = job->launch;
-  const attention *a = launch->kernel->details;
-  const float *k = origin_of(launch, &a->k, position), *v = origin_of(launch, &a->v, position);
-  int64_t key_stride = launch->sizes[a->k.stride_slot].i;
-  for (int64_t at = 0, width = job->by_keys->width; at < job->keys; at += width)
-    cpu_pack(keys + at * job->inner, (int)width, k + at * key_stride, job->inner, 1,
-             min64(width, job->keys - at), key_stride);
-  for (int64_t at = 0, width = job->by_values->width; at < job->columns; at += width)
-    cpu_pack(values + at * job->keys, (int)width, v + at, job->keys,
-             launch->sizes[a->v.stride_slot].i, min64(width, job->columns - at), 1);
+static matrix compact(float *to, matrix from, int64_t rows, int64_t columns, bool is_there) {
+  for (int64_t r = 0; !is_there && r < rows; r++) memcpy(to + r * columns, from.data + r * from.pitch, (size_t)columns * sizeof *to);
+  return (matrix){to, columns};
 }
 
-static void multiply(const matrix_kernel *kernel, const float *a, int64_t a_pitch, int64_t rows,
-                     int64_t inner, const float *panels, float *c, int64_t columns) {
-  const float *pointers[STRIP];
-  for (int64_t r = 0; r < rows; r++) pointers[r] = a + r * a_pitch;
-  for (int64_t at = 0; at < columns; at += kernel->width)
-    cpu_multiply(kernel,
-                 (matrix_block){pointers, 0, 1, inner, .panel = panels + at * inner, .c = c + at,
-                                .c_pitch = columns},
-                 rows, (line_list){0});
+// c (+)= a * b, where element k of a's row r is a.data[r * a.pitch + k * step].
+static void multiply(const attender *t, matrix a, int64_t step, int64_t rows, int64_t inner, const float *b, float *c, bool adds) {
+  int64_t width = t->softmax.width;
+  for (int64_t r = 0; r < rows; r++) t->pointers[r] = a.data + r * a.pitch;
+  matrix_block block = {t->pointers, 0, 1, inner, step, 0, b, {c, width}, {adds ? c : NULL, width}};
+  cpu_multiply(t->kernel, &block, rows, NULL);
+}
+
+static void attend_keys(attender *t, int64_t first, int64_t count) {
+  const attention_job *job = t->job;
+  matrix keys = {t->keys.data + first * t->keys.pitch, t->keys.pitch}, values = {t->values.data + first * t->values.pitch, 1};
+  multiply(t, keys, 1, count, job->inner, t->queries, t->scores, false);
+  t->position[job->query_axis + 2] = first;
+  tile_run(&t->worker->value, t->position, count, t->count, t->scores, t->softmax.width);
+  job->launch->kernel->set->weigh(&t->softmax, t->scores, count);
+  multiply(t, values, t->values.pitch, job->columns, count, t->scores, t->softmax.sums, true);
+}
+
+// Sums again with weights of 0, which leaves 0 unless V holds an infinity or a NaN.
+static void clear_weights(const attender *t, float *row) {
+  memset(row, 0, (size_t)t->job->columns * sizeof *row);
+  for (int64_t key = 0; key < t->job->keys; key++)
+    for (int64_t c = 0; c < t->job->columns; c++) row[c] += 0 * t->values.data[key * t->values.pitch + c];
+}
+
+static void store(attender *t) {
+  const attention_job *job = t->job;
+  const running_softmax *s = &t->softmax;
+  const cpu_kernel *k = job->launch->kernel;
+  float scales[MOST_QUERIES];
+  for (int64_t q = 0; q < s->width; q++) scales[q] = job->keys ? 1 / s->totals[q] : 0;
+  for (float *row = s->sums; row < s->sums + job->columns * s->width; row += s->width)
+    for (int64_t q = 0; q < s->width; q++) row[q] *= scales[q];
+  matrix results = {t->queries, round_up(job->columns, LANES)};
+  k->set->transpose(results, (matrix){s->sums, s->width}, job->columns, s->width);
+  for (int64_t q = 0; k->source->node->clears_nan && q < t->count; q++)
+    if (!(s->totals[q] > 0)) clear_weights(t, results.data + q * results.pitch);
+  tile_run(&t->worker->stores, t->position, t->count, job->columns, results.data, results.pitch);
+}
+
+static void lay_out(attender *t, cpu_layout *layout) {
+  const attention_job *job = t->job;
+  t->queries = cpu_take(layout, MOST_QUERIES * round_up(max64(job->inner, job->columns), LANES), sizeof(float));
+  t->scores = cpu_take(layout, MOST_QUERIES * job->key_block + LANES, sizeof(float));
+  t->softmax.peaks = cpu_take(layout, MOST_QUERIES, sizeof(float));
+  t->softmax.totals = cpu_take(layout, MOST_QUERIES, sizeof(float));
+  t->softmax.sums = cpu_take(layout, MOST_QUERIES * job->columns, sizeof(float));
+  t->pointers = (const float **)cpu_take(layout, max64(job->key_block, job->columns), sizeof(float *));
+  t->head = cpu_take(layout, job->copies_head ? job->keys * (job->inner + job->columns) : 0, sizeof(float));
 }
 
 static void attend(void *argument, int64_t task, int thread) {
   const attention_job *job = argument;
   const cpu_launch *launch = job->launch;
   const attention *a = launch->kernel->details;
-  cpu_worker *w = cpu_worker_of(launch, thread);
-  float *keys = (float *)w->scratch, *values = keys + job->key_pitch * job->inner;
-  float *scores = values + job->keys * job->column_pitch, *sums = scores + STRIP * job->key_pitch;
-  int64_t head = task / job->blocks, position[MAX_AXES] = {0},
-          query_stride = launch->sizes[a->q.stride_slot].i;
-  cpu_seek(launch, 0, job->query_axis, head, position);
-  if (w->holding != head) pack_head(job, position, keys, values);
-  w->holding = head;
-
-  const float *queries = origin_of(launch, &a->q, position);
-  int64_t start = task % job->blocks * job->block, end = min64(start + job->block, job->queries);
-  for (int64_t at = start; at < end; at += STRIP) {
-    int64_t rows = min64(STRIP, end - at);
-    position[job->query_axis] = at;
-    multiply(job->by_keys, queries + at * query_stride, query_stride, rows, job->inner, keys,
-             scores, job->key_pitch);
-    tile_run(&w->value, position, rows, job->keys, scores, job->key_pitch);
-    for (float *row = scores; row < scores + rows * job->key_pitch; row += job->key_pitch) {
-      launch->kernel->set->normalize(NORM_SOFTMAX, 0, row, job->keys);
-      // One weight is NaN only if all are.
-      if (launch->kernel->source->node->clears_nan && row[0] != row[0])
-        memset(row, 0, (size_t)job->keys * sizeof *row);
-    }
-    multiply(job->by_values, scores, job->key_pitch, rows, job->keys, values, sums,
-             job->column_pitch);
-    tile_run(&w->stores, position, rows, job->columns, sums, job->column_pitch);
+  attender t = {job, cpu_worker_of(launch, thread)};
+  lay_out(&t, &(cpu_layout){t.worker->scratch});
+  int64_t head = task / job->blocks, first = task % job->blocks * job->block;
+  cpu_seek(launch, 0, job->query_axis, head, t.position);
+  t.keys = rows_of(launch, &a->k, t.position);
+  t.values = rows_of(launch, &a->v, t.position);
+  if (job->copies_head) {
+    t.keys = compact(t.head, t.keys, job->keys, job->inner, t.worker->holding == head);
+    t.values = compact(t.head + job->keys * job->inner, t.values, job->keys, job->columns, t.worker->holding == head);
+    t.worker->holding = head;
   }
+  matrix queries = rows_of(launch, &a->q, t.position);
+  t.position[job->query_axis] = first;
+  t.count = min64(job->block, job->queries - first);
+  t.kernel = launch->kernel->set->matrix(round_up(t.count, LANES), 1);
+  running_softmax *s = &t.softmax;
+  s->width = t.kernel->width, s->channels = job->columns;
+  cpu_pack(launch->kernel->set, t.queries, t.kernel->width, queries.data + first * queries.pitch, job->inner, 1, t.count, queries.pitch);
+  for (int64_t q = 0; q < s->width; q++) s->peaks[q] = -INFINITY, s->totals[q] = 0;
+  memset(s->sums, 0, (size_t)(s->width * s->channels) * sizeof(float));
+  for (int64_t key = 0; key < job->keys; key += job->key_block) attend_keys(&t, key, min64(job->key_block, job->keys - key));
+  store(&t);
 }
 
 static status *run(cpu_launch *launch) {
   int query = launch->kernel->source->shape.count - 2;
   const int64_t *extents = launch->extents + query;
-  const simd *set = launch->kernel->set;
-  attention_job job = {launch,
-                       set->matrix(extents[2]),
-                       set->matrix(extents[1]),
-                       query,
-                       extents[0],
-                       extents[2],
-                       extents[3],
-                       extents[1]};
-  job.key_pitch = round_up(job.keys, job.by_keys->width);
-  job.column_pitch = round_up(job.columns, job.by_values->width);
-  job.block = round_up(ceil_div(job.queries, ceil_div(job.queries, QUERIES)), STRIP);
+  attention_job job = {launch, query, extents[0], extents[2], extents[3], extents[1]};
+  job.block = launch->kernel->set->matrix(MOST_QUERIES, 1)->width;
   job.blocks = ceil_div(job.queries, job.block);
-  TRY(cpu_reserve(
-      launch, 0,
-      4 * (job.key_pitch * (job.inner + STRIP) + job.column_pitch * (job.keys + STRIP))));
+  job.key_block = round_up(ceil_div(job.keys, max64(ceil_div(job.keys, MOST_KEYS), 1)), 6);
+  job.copies_head = job.blocks > 1;
+  cpu_layout layout = {0};
+  lay_out(&(attender){&job}, &layout);
+  TRY(cpu_reserve(launch, 0, layout.size));
   pool_run(launch->queue->pool, cpu_points(launch, 0, query) * job.blocks, attend, &job);
   return NULL;
 }
@@ -121,7 +150,7 @@ void cpu_compile_attention(cpu_kernel *k) {
   int query = source->shape.count - 2, key = source->shape.count;
   attention a = {compile_operand(k, source->a, query), compile_operand(k, source->b, key),
                  compile_operand(k, source->v, key)};
-  cpu_compile_value(k, query, key);
+  cpu_compile_value(k, key, query);
   cpu_compile_stores(k);
   k->details = arena_copy(k->sizes->slots.arena, &a, 1, sizeof a);
   k->run = run;

@@ -1,44 +1,31 @@
-// Matrix products and convolutions. A task multiplies a block of rows by panels of B. Each row is a
-// list of pointers, one per tap, into A or into zeros, so a convolution copies nothing.
-#include "cpu/kernel.h"
+// Matrix products and convolutions. A task multiplies a block of rows by some panels of B, a part of
+// the terms at a time, so that the block's part stays in the second cache.
+#include "cpu/contract.h"
 
-enum { MOST_ROWS = 96, MOST_LINES = 2048, MOST_FORMS = 2 * MAX_RANK };
+#include <sys/mman.h>
 
-// An affine expression: the address of A, or the position of a bound.
-typedef struct {
-  cpu_formula origin;
-  int stride_slots[MAX_AXES];
-  int limit_slot;
-} affine_form;
-
-typedef struct {
-  const matrix_kernel *kernel;
-  int form_count;
-  affine_form *forms; // A's address first
-  affine_form b;
-  const float *packed;
-} contraction;
+enum { MOST_ROWS = 144, PART = 512, MOST_SUMS = 96 << 10, SHORT_ROW = 32, LEAST_BLOCK_WORK = 1 << 18 };
 
 typedef struct {
   const cpu_launch *launch;
   const contraction *c;
-  int first_row_axis, column_axis;
-  int64_t batches, rows, columns, taps, inner, panels;
+  row_walk walk;
+  int column_axis;
+  int64_t batches, rows, columns, panels, panel_size;
+  int64_t part_taps, part_length, parts_per_tap, parts;
   int64_t block_rows, blocks, task_panels, panel_groups;
-  const float *packed, *zeros;
-  int64_t *tap_values; // per tap, the value of each form
+  int64_t sums_size; // in floats
+  const float *packed;
 } contract_job;
 
-static int64_t along(const contract_job *job, const affine_form *form, int first, int count,
-                     const int64_t *position) {
-  int64_t value = 0;
-  for (int axis = first; axis < first + count; axis++)
-    value += position[axis] * job->launch->sizes[form->stride_slots[axis]].i;
-  return value;
-}
-
-static int64_t panel_size(const contract_job *job) {
-  return job->taps * job->inner * job->c->kernel->width;
+static void pack_constant(const contraction *c, int64_t batch, int64_t first, float *panel) {
+  const loop_weights *w = &c->weights;
+  int64_t width = c->kernel->width, terms = c->kernel->terms, columns = min64(width, w->columns - first);
+  for (int64_t tap = 0, k = 0; tap < w->taps; tap++)
+    for (int64_t inner = 0; inner < w->inner; inner++, k++) {
+      float *row = panel + (k & -terms) * width + (k & (terms - 1));
+      for (int64_t at = 0; at < width; at++) row[at * terms] = at < columns ? loop_weight(w, batch, tap, inner, first + at) : 0;
+    }
 }
 
 static void pack_panel(void *argument, int64_t task, int thread) {
@@ -47,202 +34,157 @@ static void pack_panel(void *argument, int64_t task, int thread) {
   const cpu_launch *launch = job->launch;
   const loop_kernel *k = launch->kernel->source;
   const affine_form *b = &job->c->b;
-  int width = job->c->kernel->width, tap_axes = k->reduced.count - 1, column = job->column_axis;
-  int64_t position[MAX_AXES] = {0};
-  cpu_seek(launch, 0, k->batch_axes, task / job->panels, position);
+  int width = job->c->kernel->width, column = job->column_axis, inner = column + k->reduced.count;
+  float *panel = (float *)job->packed + task * job->panel_size;
+  int64_t position[MAX_AXES] = {0}, length = launch->extents[inner];
   position[column] = task % job->panels * width;
-  const float *origin = (const float *)launch->addresses[k->b.buffer->id] +
-                        cpu_evaluate(&b->origin, launch->sizes, position);
-  for (int64_t tap = 0; tap < job->taps; tap++) {
-    cpu_seek(launch, column + 1, tap_axes, tap, position);
-    cpu_pack((float *)job->packed + task * panel_size(job) + tap * job->inner * width, width,
-             origin + along(job, b, column, 1 + tap_axes, position), job->inner,
-             launch->sizes[b->stride_slots[column + 1 + tap_axes]].i,
-             min64(width, job->columns - position[column]),
-             launch->sizes[b->stride_slots[column]].i);
-  }
-}
-
-// Of `count` rows along the innermost row axis, keeps in first..end those inside one bound.
-static void clip(int64_t value, int64_t stride, int64_t limit, int64_t count, int64_t *first,
-                 int64_t *end) {
-  int64_t last = value + (count - 1) * stride;
-  if (value >= 0 && value < limit && last >= 0 && last < limit) return;
-  if (stride < 0) {
-    value = limit - 1 - value;
-    stride = -stride;
-  }
-  if (!stride) {
-    *end = 0;
+  if (k->weights) {
+    pack_constant(job->c, task / job->panels, position[column], panel);
     return;
   }
-  *first = max64(*first, -floor_div(value, stride));
-  *end = min64(*end, floor_div(limit - 1 - value, stride) + 1);
+  cpu_seek(launch, 0, k->batch_axes, task / job->panels, position);
+  const float *origin = (const float *)launch->addresses[k->b.buffer->id] + walk_value(launch, b, position);
+  for (int64_t tap = 0; tap < cpu_points(launch, column + 1, k->reduced.count - 1); tap++) {
+    cpu_seek(launch, column + 1, k->reduced.count - 1, tap, position);
+    cpu_pack(launch->kernel->set, panel + tap * length * width, width,
+             origin + walk_along(launch, b, column + 1, k->reduced.count - 1, position), length,
+             walk_stride(launch, b, inner), min64(width, job->columns - position[column]), walk_stride(launch, b, column));
+  }
 }
 
-// The rows from `row` that lie along the innermost row axis. Sets the position of the first.
-static int64_t seek_run(const contract_job *job, int64_t row, int64_t end, int64_t *position) {
-  int axis = job->column_axis - 1;
-  cpu_seek(job->launch, job->first_row_axis, job->column_axis - job->first_row_axis, row, position);
-  return min64(end - row, job->launch->extents[axis] - position[axis]);
-}
-
-static void list_rows(const contract_job *job, int64_t *position, int64_t start, int64_t end,
-                      const float **pointers) {
-  const contraction *c = job->c;
-  const scalar *sizes = job->launch->sizes;
-  const float *a = job->launch->addresses[job->launch->kernel->source->a.buffer->id];
-  int64_t origins[MOST_FORMS] = {0}, values[MOST_FORMS] = {0}, strides[MOST_FORMS] = {0};
-  for (int f = 0; f < c->form_count; f++) {
-    origins[f] = cpu_evaluate(&c->forms[f].origin, sizes, position);
-    strides[f] = sizes[c->forms[f].stride_slots[job->column_axis - 1]].i;
-  }
-  for (int64_t row = start, count; row < end; row += count) {
-    count = seek_run(job, row, end, position);
-    for (int f = 0; f < c->form_count; f++)
-      values[f] = origins[f] + along(job, &c->forms[f], job->first_row_axis,
-                                     job->column_axis - job->first_row_axis, position);
-    for (int64_t tap = 0; tap < job->taps; tap++) {
-      const int64_t *shifts = job->tap_values + tap * c->form_count;
-      int64_t first = 0, last = count;
-      for (int f = 1; f < c->form_count; f++)
-        clip(values[f] + shifts[f], strides[f], sizes[c->forms[f].limit_slot].i, count, &first,
-             &last);
-      const float **list = pointers + tap * job->block_rows + (row - start);
-      for (int64_t r = 0; r < count; r++)
-        list[r] =
-            r >= first && r < last ? a + (values[0] + shifts[0] + r * strides[0]) : job->zeros;
-    }
-  }
+// One part of the terms, for the rows in `pointers` and a batch's first panel.
+static matrix_block part_of(const contract_job *job, int64_t part, int64_t batch, const float *const *pointers, int64_t rows) {
+  int64_t tap = part / job->parts_per_tap * job->part_taps, offset = part % job->parts_per_tap * job->part_length;
+  return (matrix_block){pointers + tap * rows, rows, min64(job->part_taps, job->walk.taps - tap),
+                        min64(job->part_length, job->walk.length - offset), 1, offset,
+                        job->packed + batch * job->panels * job->panel_size + (tap * job->walk.length + offset) * job->c->kernel->width};
 }
 
 static void multiply_block(void *argument, int64_t task, int thread) {
   const contract_job *job = argument;
   const cpu_launch *launch = job->launch;
+  const contraction *c = job->c;
   cpu_worker *w = cpu_worker_of(launch, thread);
-  const matrix_kernel *kernel = job->c->kernel;
   // Batches vary fastest, since the phases of a transposed convolution read the same rows.
-  int64_t unit = task / job->panel_groups, batch = unit % job->batches,
-          start = unit / job->batches * job->block_rows;
-  int64_t end = min64(start + job->block_rows, job->rows), position[MAX_AXES] = {0};
-  cpu_seek(launch, 0, job->first_row_axis, batch, position);
-  float *sums = (float *)w->scratch;
-  const float **pointers = (const float **)(sums + job->block_rows * kernel->width);
-  if (w->holding != unit) list_rows(job, position, start, end, pointers);
+  int64_t unit = task / job->panel_groups, batch = unit % job->batches, start = unit / job->batches * job->block_rows;
+  int64_t end = min64(start + job->block_rows, job->rows), rows = end - start, width = c->kernel->width, position[MAX_AXES] = {0};
+  cpu_seek(launch, 0, launch->kernel->source->batch_axes, batch, position);
+  float *sums = (float *)w->scratch, *spare = sums + job->sums_size;
+  const void **lines = (const void **)(spare + round_up(width, LANES));
+  const float **pointers = (const float **)lines + MOST_LINES;
+  if (w->holding != unit) walk_list(&job->walk, position, start, end, pointers, (float *)(pointers + rows * job->walk.taps));
   w->holding = unit;
 
-  int64_t first_panel = task % job->panel_groups * job->task_panels;
-  for (int64_t panel = first_panel; panel < min64(first_panel + job->task_panels, job->panels);
-       panel++) {
-    position[job->column_axis] = panel * kernel->width;
-    int64_t columns = min64(kernel->width, job->columns - panel * kernel->width);
-    // What the stores will touch is fetched while the product runs.
-    line_list wanted = {(const void **)pointers + job->block_rows * job->taps};
-    for (int64_t row = start, count; row < end; row += count) {
-      count = seek_run(job, row, end, position);
-      wanted.count += tile_list_lines(&w->stores, position, count, columns,
-                                      wanted.lines + wanted.count, MOST_LINES - wanted.count);
+  int64_t first = task % job->panel_groups * job->task_panels, last = min64(first + job->task_panels, job->panels) - 1;
+  for (int64_t part = 0; part < job->parts; part++)
+    for (int64_t panel = first; panel <= last; panel++) {
+      position[job->column_axis] = panel * width;
+      int64_t columns = min64(width, job->columns - panel * width);
+      bool ends = part + 1 == job->parts;
+      matrix held = {sums + (job->parts > 1 ? (panel - first) * rows * width : 0), width};
+      matrix_block block = part_of(job, part, batch, pointers, rows);
+      const float *next = panel < last || ends ? block.panel + (panel + 1) % job->panels * job->panel_size
+                                               : part_of(job, part + 1, batch, pointers, rows).panel + first * job->panel_size;
+      block.panel += panel * job->panel_size;
+      block.c = held;
+      block.first = part ? held : epilogue_bias(&c->epilogue, launch, position, width, spare);
+      if (ends && job->panel_size >= SHORT_ROW * 64L) block.lines = epilogue_lines(launch, w, position, start, end, columns, lines, MOST_LINES);
+      bool stores = ends && columns == width && epilogue_take_over(&c->epilogue, launch, position, start, end, &block);
+      cpu_multiply(c->kernel, &block, rows, next);
+      if (ends && !stores) epilogue_run(launch, w, c->epilogue.is_flat, position, start, end, columns, held);
     }
-    cpu_multiply(
-        kernel,
-        (matrix_block){pointers, job->block_rows, job->taps, job->inner,
-                       .panel = job->packed + (batch * job->panels + panel) * panel_size(job),
-                       .c = sums, .c_pitch = kernel->width},
-        end - start, wanted);
-    for (int64_t row = start, count; row < end; row += count) {
-      count = seek_run(job, row, end, position);
-      tile_run(&w->stores, position, count, columns, sums + (row - start) * kernel->width,
-               kernel->width);
-    }
-  }
+}
+
+// The parts follow from the sizes alone, so results don't depend on the number of threads.
+static void divide_terms(contract_job *job) {
+  int64_t length = max64(job->walk.length, 1), taps = max64(job->walk.taps, 1);
+  job->part_length = round_up(ceil_div(length, ceil_div(length, PART)), job->c->kernel->terms);
+  job->parts_per_tap = ceil_div(length, job->part_length);
+  job->part_taps = ceil_div(taps, ceil_div(taps, max64(PART / length, 1)));
+  job->parts = job->parts_per_tap * ceil_div(taps, job->part_taps);
 }
 
 // Blocks are as tall as is useful, and the columns are cut only to give every thread enough tasks.
 static void divide_work(contract_job *job) {
   int64_t threads = pool_threads(job->launch->queue->pool), height = job->c->kernel->height;
   int64_t wanted = threads > 1 ? 8 * threads : 1;
-  job->blocks = ceil_div(job->rows, MOST_ROWS + height);
+  int64_t tallest = min64(max64(MOST_ROWS, LEAST_BLOCK_WORK / max64(job->panel_size * job->panels, 1)), 4L * MOST_ROWS);
+  job->blocks = (job->rows + tallest * 2 / 3) / tallest + (job->rows < tallest / 3 + 1);
   if (job->blocks * job->batches * job->panels < wanted)
-    job->blocks =
-        max64(job->blocks, min64(round_up(ceil_div(wanted, job->batches * job->panels), threads),
-                                 job->rows / (4 * height)));
+    job->blocks = max64(job->blocks, min64(round_up(ceil_div(wanted, job->batches * job->panels), threads), job->rows / (4 * height)));
   job->block_rows = round_up(ceil_div(job->rows, job->blocks), height);
   job->blocks = ceil_div(job->rows, job->block_rows);
-  job->task_panels = max64(job->panels / ceil_div(2 * wanted, job->blocks * job->batches), 1);
+  int64_t each = job->block_rows * job->c->kernel->width, groups = ceil_div(2 * wanted - 1, job->blocks * job->batches);
+  if (job->parts > 1) groups = max64(groups, ceil_div(job->panels * each, MOST_SUMS));
+  job->task_panels = ceil_div(job->panels, groups);
   job->panel_groups = ceil_div(job->panels, job->task_panels);
+  job->sums_size = round_up(each * (job->parts > 1 ? job->task_panels : 1), LANES) + LANES;
 }
 
-static status *run(cpu_launch *launch) {
+status *contract_directly(cpu_launch *launch) {
   const loop_kernel *k = launch->kernel->source;
   const contraction *c = launch->kernel->details;
-  int column = k->shape.count - 1, tap_axes = k->reduced.count - 1;
-  contract_job job = {launch,
-                      c,
-                      k->batch_axes,
-                      column,
-                      cpu_points(launch, 0, k->batch_axes),
-                      cpu_points(launch, k->batch_axes, column - k->batch_axes),
-                      launch->extents[column],
-                      cpu_points(launch, column + 1, tap_axes),
-                      launch->extents[column + 1 + tap_axes]};
+  int column = k->shape.count - 1, taps = c->a.tap_axes;
+  contract_job job = {launch, c, walk_plan(launch, &c->a, cpu_points(launch, column + 1 + taps, k->reduced.count - taps)), column,
+                      cpu_points(launch, 0, k->batch_axes), cpu_points(launch, k->batch_axes, column - k->batch_axes), launch->extents[column]};
   job.panels = ceil_div(job.columns, c->kernel->width);
+  job.panel_size = job.walk.taps * job.walk.length * c->kernel->width;
+  divide_terms(&job);
   divide_work(&job);
 
-  int64_t packed = c->packed ? 0 : job.batches * job.panels * panel_size(&job),
-          zeros = round_up(job.inner, LANES);
-  TRY(cpu_reserve(launch, (packed + zeros) * 4 + job.taps * c->form_count * 8,
-                  job.block_rows * ((int64_t)c->kernel->width * 4 + job.taps * 8) +
-                      (MOST_LINES + LIST_SLACK) * 8L));
-  float *shared = (float *)launch->shared;
-  job.packed = c->packed ? c->packed : shared;
-  job.zeros = memset(shared + packed, 0, (size_t)zeros * sizeof(float));
-  job.tap_values = (int64_t *)(shared + packed + zeros);
-  for (int64_t tap = 0, position[MAX_AXES] = {0}; tap < job.taps; tap++) {
-    cpu_seek(launch, column + 1, tap_axes, tap, position);
-    for (int f = 0; f < c->form_count; f++)
-      job.tap_values[tap * c->form_count + f] =
-          along(&job, &c->forms[f], column + 1, tap_axes, position);
-  }
+  int64_t packed = c->packed ? 0 : round_up(job.batches * job.panels * job.panel_size, LANES);
+  int64_t per_tap = 8 + (c->a.joins_taps ? 4 * job.walk.length : 0);
+  TRY(cpu_reserve(launch, packed * 4 + walk_bytes(&job.walk),
+                  (job.sums_size + round_up(c->kernel->width, LANES)) * 4 + MOST_LINES * 8L + job.block_rows * job.walk.taps * per_tap));
+  job.packed = c->packed ? c->packed : (float *)launch->shared;
+  walk_start(&job.walk, launch->shared + packed * 4, 0);
   if (packed) pool_run(launch->queue->pool, job.batches * job.panels, pack_panel, &job);
   pool_run(launch->queue->pool, job.batches * job.blocks * job.panel_groups, multiply_block, &job);
   return NULL;
 }
 
-static affine_form compile_form(const cpu_kernel *k, sym e, sym limit) {
-  int first = k->source->batch_axes;
-  affine_form form = {cpu_compile_formula(k->sizes, loop_origin(e, ~0U << first))};
-  for (int axis = first; axis < k->source->shape.count + k->source->reduced.count; axis++)
-    form.stride_slots[axis] = size_table_slot(k->sizes, loop_stride(e, axis));
-  if (limit) form.limit_slot = size_table_slot(k->sizes, limit);
-  return form;
+float *contract_weight_memory(arena *a, int64_t count) {
+  enum { PAGE = 4096 };
+  float *memory = NEW(a, float, count);
+  // Weights stream through the caches in every run, and the prefetchers stop at a page's end.
+  int64_t before = (int64_t)(-(uintptr_t)memory % PAGE), size = count * (int64_t)sizeof *memory - before;
+  if (size >= 2 << 20) madvise((char *)memory + before, (size_t)(size / PAGE * PAGE), MADV_HUGEPAGE);
+  return memory;
 }
 
-static const float *pack_weights(arena *a, const loop_kernel *k, int width) {
-  loop_weights w = loop_describe_weights(k);
-  int64_t panels = ceil_div(w.columns, width), depth = w.taps * w.inner;
-  float *packed = NEW(a, float, w.batches *panels *depth *width);
-  for (int64_t batch = 0; batch < w.batches; batch++)
-    for (int64_t column = 0; column < w.columns; column++)
-      loop_read_column(&w, batch, column,
-                       packed + (batch * panels + column / width) * depth * width + column % width,
-                       width, w.inner);
+static const float *pack_weights(arena *a, const contraction *c) {
+  const loop_weights *w = &c->weights;
+  int64_t width = c->kernel->width, panels = ceil_div(w->columns, width), size = w->taps * w->inner * width;
+  float *packed = contract_weight_memory(a, w->batches * panels * size);
+  for (int64_t at = 0; at < w->batches * panels; at++) pack_constant(c, at / panels, at % panels * width, packed + at * size);
   return packed;
+}
+
+// A row of a few channels is too short to pay for its pointer.
+static bool joins_taps(const loop_kernel *k) {
+  int last = k->reduced.count - 1;
+  return last && k->reduced.at[last]->hi < SHORT_ROW && sym_is_const(k->reduced.at[last - 1]) && k->reduced.at[last - 1]->value.i <= 1024 &&
+         loop_stride(k->a.address, k->shape.count + last - 1) == k->reduced.at[last] && k->reduced.at[last]->lo > 0;
 }
 
 void cpu_compile_contract(cpu_kernel *k) {
   arena *a = k->sizes->slots.arena;
   const loop_kernel *source = k->source;
   contraction *c = NEW(a, contraction, 1);
-  c->kernel = k->set->matrix(source->shape.at[source->shape.count - 1]->hi);
-  c->forms = NEW(a, affine_form, 1 + source->bounds.count);
-  c->forms[c->form_count++] = compile_form(k, source->a.address, NULL);
-  EACH(bound, source->bounds)
-    c->forms[c->form_count++] = compile_form(k, bound->position, bound->limit);
-  if (source->weights)
-    c->packed = pack_weights(a, source, c->kernel->width);
-  else
-    c->b = compile_form(k, source->b.address, NULL);
-  cpu_compile_stores(k);
+  bool joins = joins_taps(source);
+  int taps = source->reduced.count - 1 - joins;
+  c->a = walk_compile(k, source->a, source->bounds.items, source->bounds.count, taps);
+  c->a.joins_taps = joins;
+  sym length = sym_product(source->a.address->pool, 1 + joins, source->reduced.at + taps);
+  c->kernel = k->set->matrix(source->shape.at[source->shape.count - 1]->hi, source->weights ? length->value.i : 1);
+  c->epilogue = epilogue_compile(k, c->kernel);
+  if (source->weights) {
+    c->weights = loop_describe_weights(source);
+    c->winograd = winograd_compile(k, c);
+    if (!c->winograd) c->packed = pack_weights(a, c);
+  } else {
+    c->b = walk_compile_form(k, source->b.address);
+  }
   k->details = c;
-  k->run = run;
+  k->run = c->winograd ? winograd_run : contract_directly;
 }

@@ -21,7 +21,7 @@ static void compile_kernel(cpu_kernel *k) {
   for (int d = 0; d < source->reduced.count; d++)
     k->extent_slots[source->shape.count + d] = size_table_slot(k->sizes, source->reduced.at[d]);
   switch (source->kind) {
-  case IR_REDUCE: cpu_compile_reduce(k); break;
+  case IR_REDUCE: if (!cpu_compile_window(k)) cpu_compile_reduce(k); break;
   case IR_SCAN:
   case IR_NORMALIZE: cpu_compile_rows(k); break;
   case IR_CONTRACT: cpu_compile_contract(k); break;

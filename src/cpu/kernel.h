@@ -47,6 +47,8 @@ struct cpu_launch {
 // Each sets the programs, the details and `run`.
 void cpu_compile_map(cpu_kernel *k);
 void cpu_compile_reduce(cpu_kernel *k);
+// False if the reduction is not over a small window of whole rows.
+bool cpu_compile_window(cpu_kernel *k);
 void cpu_compile_rows(cpu_kernel *k);
 void cpu_compile_contract(cpu_kernel *k);
 void cpu_compile_attention(cpu_kernel *k);
@@ -58,6 +60,18 @@ void cpu_compile_stores(cpu_kernel *k);
 // Makes room for `shared` bytes at launch->shared, and `scratch` bytes for each worker.
 status *cpu_reserve(cpu_launch *launch, int64_t shared, int64_t scratch);
 cpu_worker *cpu_worker_of(const cpu_launch *launch, int thread);
+
+// Hands out the parts of a worker's scratch. With no memory, it only adds up their sizes.
+typedef struct {
+  char *memory;
+  int64_t size;
+} cpu_layout;
+
+static inline void *cpu_take(cpu_layout *layout, int64_t count, size_t each) {
+  int64_t start = layout->size;
+  layout->size += round_up(count * (int64_t)each, 64);
+  return layout->memory ? layout->memory + start : NULL;
+}
 
 // The number of points on `count` axes from `first`, and the position of one of them.
 int64_t cpu_points(const cpu_launch *launch, int first, int count);
@@ -77,22 +91,11 @@ cpu_formula cpu_compile_formula(size_table *sizes, sym e);
 int64_t cpu_evaluate(const cpu_formula *f, const scalar *sizes, const int64_t *position);
 
 // Copies `inner` rows of `columns` floats into a panel of `width`, with zeros beyond them.
-void cpu_pack(float *panel, int width, const float *from, int64_t inner, int64_t inner_stride,
+void cpu_pack(const simd *set, float *panel, int width, const float *from, int64_t inner, int64_t inner_stride,
               int64_t columns, int64_t column_stride);
 
-// How much of a panel is used against all rows before the next part: it stays in the first cache.
-enum { PANEL_PART_BYTES = 32 << 10 };
-
-// Cache lines to fetch during a product. The list is read up to LIST_SLACK entries past its count.
-typedef struct {
-  const void **lines;
-  int64_t count;
-} line_list;
-
-enum { LIST_SLACK = PANEL_PART_BYTES / (LANES * sizeof(float)) };
-
-// Multiplies `rows` rows of A by one panel, in blocks that keep the panel's part in the cache.
-// `block` describes the whole product.
-void cpu_multiply(const matrix_kernel *kernel, matrix_block block, int64_t rows, line_list wanted);
+// Multiplies `rows` rows of A by one panel. Meanwhile it fetches as large a panel at `next`, unless
+// that is NULL.
+void cpu_multiply(const matrix_kernel *kernel, matrix_block *block, int64_t rows, const float *next);
 
 #endif

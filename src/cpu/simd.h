@@ -16,36 +16,81 @@ typedef struct {
 
 typedef void lanes_function(lanes out, const lanes *in, int64_t rows, int64_t columns);
 
-// Adds the product of up to `height` rows of A and a panel of B to a block of C. Row r of A is
-// made of `taps` runs of `inner` floats, which start at rows[tap * tap_pitch + r] + offset.
-// The panel has one row, of the kernel's width, for each of those floats.
+// Cache lines to fetch while a product runs.
+typedef struct {
+  const void *const *next, *const *end;
+} line_list;
+
+// Rows of floats that lie `pitch` apart.
+typedef struct {
+  float *data;
+  int64_t pitch;
+} matrix;
+
+// The product of rows of A and a panel of B. Row r of A is made of `taps` runs of `inner` floats,
+// `step` apart, which start at rows[tap * tap_pitch + r] + offset. The panel has one row, of the
+// kernel's width, for each of those floats.
 typedef struct {
   const float *const *rows;
-  int64_t tap_pitch, taps, inner, offset;
+  int64_t tap_pitch, taps, inner, step, offset;
   const float *panel;
-  // Each step starts to fetch the cache line this many bytes past its row of the panel, and the
-  // next one of `lines` unless that is NULL.
-  int64_t ahead;
-  const void *const *lines;
-  float *c;
-  int64_t c_pitch;
-  bool accumulate;
+  // c = the product + first + second, each where it has data, and then clamped if `clamps`.
+  matrix c, first, second;
+  bool clamps;
+  float least, most;
+  // Each step starts to fetch the cache line at `ahead`, which then moves on.
+  const char *ahead;
+  int64_t ahead_step;
+  line_list lines;
 } matrix_block;
 
 typedef struct {
   int width, height;
-  // multiply[k] takes k + 1 rows.
-  void (*const *multiply)(const matrix_block *block);
+  // A panel holds this many neighbouring terms side by side for each column. `inner` must be a
+  // multiple of it, and `step` must be 1 if it is more than 1.
+  int terms;
+  // multiply[k] takes `strips` times k + 1 rows, and moves the block past them.
+  void (*const *multiply)(matrix_block *block, int64_t strips);
 } matrix_kernel;
+
+// out[i] = the sum over j of weights[i * count + j] * in[j], for rows of `length` floats. With fewer
+// outputs than `count`, it returns whether every result is finite.
+typedef bool mixer(const float *weights, const float *const *in, matrix out, int64_t length);
+
+// Row r of `out` combines the rows at rows[tap * tap_pitch + r] + offset, each times row `tap` of
+// `weights` if that has data. Rows have at least LANES floats.
+typedef struct {
+  scalar_op op; // OP_ADD or OP_MAX
+  const float *const *rows;
+  int64_t tap_pitch, taps, offset;
+  matrix weights, out;
+} window_block;
+
+// A softmax down each of `width` columns, whose rows come a block at a time.
+typedef struct {
+  int64_t width; // a multiple of LANES
+  float *peaks, *totals;
+  float *sums; // `channels` rows of what has been weighted so far
+  int64_t channels;
+} running_softmax;
 
 typedef struct {
   const char *name;
   // `from` is the type of the first argument; for a select, that of the others.
   lanes_function *(*operation)(scalar_op op, dtype from, dtype to);
+  // outer(inner(a, b), c) on float32, or with `swapped` outer(c, inner(a, b)). NULL if it has none.
+  lanes_function *(*pair)(scalar_op outer, scalar_op inner, bool swapped);
   // Normalises in place. The row has room up to a multiple of LANES.
   void (*normalize)(ir_norm norm, float epsilon, float *row, int64_t length);
-  // The kernel that wastes least on a matrix with this many columns.
-  const matrix_kernel *(*matrix)(int64_t columns);
+  // Turns scores into weights, relative to the peaks so far, and rescales what has been summed.
+  void (*weigh)(const running_softmax *softmax, float *scores, int64_t rows);
+  // The kernel that wastes least on a matrix with this many columns, of those whose `terms` divide
+  // `inner`.
+  const matrix_kernel *(*matrix)(int64_t columns, int64_t inner);
+  mixer *(*mixer)(int outputs, int count);
+  void (*window)(const window_block *block, int64_t rows, int64_t columns);
+  // `from` has these rows and columns.
+  void (*transpose)(matrix to, matrix from, int64_t rows, int64_t columns);
 } simd;
 
 extern const simd simd_plain, simd_avx2, simd_avx512;

@@ -50,6 +50,7 @@ typedef struct {
   int number;  // the axis, the site or the buffer
   int slot;    // the piece of the workspace that holds its register
   bool joined; // an operation and the store after it: the result may go straight to its buffer
+  bool emits;  // an operation whose result goes straight to the caller's output
   tile_address address;
   lanes_function *function;
 } tile_step;
@@ -59,6 +60,7 @@ typedef struct {
 } tile_size;
 
 typedef struct {
+  const simd *set;
   int row_axis, column_axis;
   LIST(tile_size) sizes;  // scalars that are copied from the size table
   LIST(tile_step) splats; // registers that are the same for every tile

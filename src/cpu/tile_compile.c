@@ -6,7 +6,7 @@ typedef struct {
   arena *arena;
   size_table *sizes;
   tile_program *program;
-  map scalars, registers, widened; // by expression
+  map scalars, registers, widened, uses; // by expression
 } compiler;
 
 static const tile_address NO_ADDRESS = {-1, -1, -1, -1, -1, -1};
@@ -111,6 +111,21 @@ static tile_address address_of(compiler *c, sym e, tile_form form) {
   return address;
 }
 
+// An operation whose operand is another, which nothing else uses, takes one pass with it.
+static bool try_pair(compiler *c, sym e, tile_step *step) {
+  if (e->kind != SYM_APPLY || e->type != DTYPE_F32 || e->count != 2 || step->form != VARIES_BY_BOTH) return false;
+  for (int side = 0; side < 2; side++) {
+    sym inner = e->args[side];
+    if (inner->kind != SYM_APPLY || inner->type != DTYPE_F32 || form_of(c, inner) != VARIES_BY_BOTH || map_get_index(&c->uses, inner) > 1) continue;
+    step->function = c->set->pair(e->op, inner->op, side);
+    if (!step->function) continue;
+    sym operands[] = {inner->args[0], inner->args[1], e->args[!side]};
+    for (; step->count < 3; step->count++) step->args[step->count] = operand(c, operands[step->count], step->form);
+    return true;
+  }
+  return false;
+}
+
 static int compute_register(compiler *c, sym e) {
   tile_step step = {STEP_RAMP,
                     form_of(c, e),
@@ -126,6 +141,8 @@ static int compute_register(compiler *c, sym e) {
     step.number = loop_source(e)->id;
     step.address = address_of(c, e->args[0], step.form);
     if (e->count > 1) step.address.limit = scalar_of(c, e->args[1]);
+  } else if (try_pair(c, e, &step)) {
+    step.kind = STEP_APPLY;
   } else if (e->kind == SYM_APPLY || e->kind == SYM_CHECK) {
     step.kind = e->kind == SYM_APPLY ? STEP_APPLY : STEP_CHECK;
     for (; step.count < e->count; step.count++)
@@ -169,11 +186,27 @@ static void assign_slots(compiler *c) {
   }
 }
 
+static void count_uses(compiler *c, sym e) {
+  int before = (int)max64(map_get_index(&c->uses, e), 0);
+  map_put_index(&c->uses, e, before + 1);
+  for (int k = 0; !before && e->kind == SYM_APPLY && k < e->count; k++) count_uses(c, e->args[k]);
+}
+
+// Whether the last step is the operation that makes this register, for a whole tile.
+static bool try_join(const compiler *c, int target) {
+  tile_step *last = c->program->steps.count ? &c->program->steps.items[c->program->steps.count - 1] : NULL;
+  if (!last || last->kind != STEP_APPLY || last->form != VARIES_BY_BOTH || last->target != target) return false;
+  return last->joined = true;
+}
+
 tile_program *tile_compile(const simd *set, size_table *sizes, int row_axis, int column_axis,
                            const loop_store *stores, int store_count, scalar_op combine,
                            sym emitted) {
   arena *a = sizes->slots.arena;
-  compiler c = {set, a, sizes, NEW(a, tile_program, 1), {a}, {a}, {a}};
+  compiler c = {set, a, sizes, NEW(a, tile_program, 1), {a}, {a}, {a}, {a}};
+  for (int k = 0; k < store_count; k++) count_uses(&c, stores[k].value);
+  if (emitted) count_uses(&c, emitted);
+  c.program->set = set;
   c.program->row_axis = row_axis;
   c.program->column_axis = column_axis;
   for (const loop_store *store = stores; store_count--; store++) {
@@ -181,17 +214,14 @@ tile_program *tile_compile(const simd *set, size_table *sizes, int row_axis, int
                       combine,    .count = 1,     .number = store->buffer->id};
     step.address = address_of(&c, store->address, VARIES_BY_BOTH);
     step.args[0] = operand(&c, store->value, VARIES_BY_BOTH);
-    tile_step *last =
-        c.program->steps.count ? &c.program->steps.items[c.program->steps.count - 1] : NULL;
-    if (last && last->kind == STEP_APPLY && last->form == VARIES_BY_BOTH &&
-        last->target == step.args[0] && !combine)
-      last->joined = step.joined = true;
+    step.joined = !combine && try_join(&c, step.args[0]);
     add_step(&c, step);
   }
-  if (emitted && emitted->kind != SYM_RESULT)
-    add_step(&c, (tile_step){STEP_EMIT, VARIES_BY_BOTH, emitted->type,
-                             .args = {operand(&c, emitted, VARIES_BY_BOTH)}, .count = 1,
-                             .address = NO_ADDRESS});
+  if (emitted && emitted->kind != SYM_RESULT) {
+    tile_step step = {STEP_EMIT, VARIES_BY_BOTH, emitted->type, .args = {operand(&c, emitted, VARIES_BY_BOTH)}, .count = 1, .address = NO_ADDRESS};
+    if (!try_join(&c, step.args[0])) add_step(&c, step);
+    else c.program->steps.items[c.program->steps.count - 1].emits = true;
+  }
   assign_slots(&c);
   return c.program;
 }

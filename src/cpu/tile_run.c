@@ -150,6 +150,18 @@ static bool find_in_place(const tile_machine *m, const tile_step *step, int64_t 
   return true;
 }
 
+// A tile of float32 whose columns are runs in memory.
+static bool find_transposed(const tile_machine *m, const tile_step *step, int64_t rows, int64_t columns, matrix *found) {
+  const tile_address *a = &step->address;
+  if (step->from != DTYPE_F32 || step->type != DTYPE_F32 || a->row_stride < 0 || m->scalars[a->row_stride].i != 1 || rows < LANES / 2)
+    return false;
+  row_address first = address_row(m, a, 0);
+  if (!is_run((row_address){first.start, 1}, rows, limit_of(m, a)) || !is_run((row_address){address_at(first, columns - 1), 1}, rows, limit_of(m, a)))
+    return false;
+  *found = (matrix){(float *)m->addresses[step->number] + first.start, first.stride};
+  return true;
+}
+
 static lanes load(const tile_machine *m, const tile_step *step, lanes out, int64_t rows,
                   int64_t columns) {
   const tile_address *a = &step->address;
@@ -158,11 +170,16 @@ static lanes load(const tile_machine *m, const tile_step *step, lanes out, int64
   int64_t width = (int64_t)width_of(step->type);
   bool same = step->from == step->type;
   if (find_in_place(m, step, rows, columns, &out)) return out;
+  // What lies past a row is computed on, so it must not be a slow subnormal.
+  if (columns % LANES) memset(out.data, 0, (size_t)(rows * out.pitch * width));
+  matrix turned;
+  if (find_transposed(m, step, rows, columns, &turned)) {
+    m->program->set->transpose((matrix){out.data, out.pitch}, turned, columns, rows);
+    return out;
+  }
   for (int64_t r = 0; r < rows; r++) {
     row_address from = address_row(m, a, r);
     char *row = row_of(out, step->type, r);
-    // What lies past the row is computed on, so it must not be a slow subnormal.
-    if (columns % LANES) memset(row + (out.pitch - LANES) * width, 0, (size_t)(LANES * width));
     if (same && is_run(from, columns, limit))
       memcpy(row, data + from.start * width, (size_t)(columns * width));
     else
@@ -214,6 +231,11 @@ static void store(const tile *t, const tile_step *step) {
   lanes values = m->registers[step->args[0]];
   char *data = m->addresses[step->number];
   if (step->joined && find_in_place(m, step, t->rows, t->columns, &(lanes){0})) return;
+  matrix turned;
+  if (!step->op && values.mask && find_transposed(m, step, t->rows, t->columns, &turned) && turned.pitch >= t->rows) {
+    m->program->set->transpose(turned, (matrix){values.data, values.pitch}, t->rows, t->columns);
+    return;
+  }
   for (int64_t r = 0; r < t->rows; r++) {
     row_address to = address_row(m, &step->address, r);
     if (step->from == step->type && !step->op && is_run(to, t->columns, INT64_MAX))
@@ -269,7 +291,8 @@ static lanes run_vector_step(const tile *t, const tile_step *step) {
   case STEP_RESULT: return block_of(t, step->type);
   case STEP_LOAD: out = load(m, step, out, rows, columns); break;
   case STEP_APPLY:
-    if (step->joined) find_in_place(m, step + 1, rows, columns, &out);
+    if (step->emits) out = block_of(t, step->type);
+    else if (step->joined) find_in_place(m, step + 1, rows, columns, &out);
     step->function(out,
                    (lanes[]){m->registers[step->args[0]], m->registers[step->args[1]],
                              m->registers[step->args[2]]},

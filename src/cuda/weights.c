@@ -29,6 +29,12 @@ text weights_key(arena *a, const loop_kernel *k, const weight_layout *layout) {
   return key;
 }
 
+static void read_column(const pack_job *job, int64_t batch, int64_t column, float *out) {
+  loop_weights w = job->source;
+  for (int64_t tap = 0; tap < w.taps; tap++, out += job->tap_pitch)
+    for (int64_t inner = 0; inner < w.inner; inner++) out[inner] = loop_weight(&w, batch, tap, inner, column);
+}
+
 static void write_chunk(dtype type, const float *from, void *to) {
   uint16_t *narrow = to;
   if (type == DTYPE_F32) memcpy(to, from, CHUNK);
@@ -60,7 +66,7 @@ static void pack_group(void *argument, int64_t task, int thread) {
   float *column = job->columns + thread * job->length;
   for (int64_t k = 0; k < 4 * lanes; k++) {
     if (first + k < job->source.columns)
-      loop_read_column(&job->source, batch, first + k, column, 1, job->tap_pitch);
+      read_column(job, batch, first + k, column);
     else
       memset(column, 0, (size_t)job->length * sizeof *column);
     pack_column(job, column, batch, first + k % lanes / 2 * 8 + k / lanes * 2 + k % 2);

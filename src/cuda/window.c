@@ -4,16 +4,6 @@
 
 enum { LONGEST_SPAN = 512, MOST_TAPS = 1024 };
 
-// How many steps along the row axis do to A what one along the tap axis does, or 0.
-static int64_t shift_between(const loop_kernel *k, int tap, int row) {
-  sym shift = sym_exact_div(loop_stride(k->a.address, tap), loop_stride(k->a.address, row));
-  if (!shift || !sym_is_const(shift) || llabs(shift->value.i) > LONGEST_SPAN) return 0;
-  EACH(bound, k->bounds)
-    if (loop_stride(bound->position, tap) != sym_mul(shift, loop_stride(bound->position, row)))
-      return 0;
-  return shift->value.i;
-}
-
 sliding_window find_window(const loop_kernel *k) {
   int column = k->shape.count - 1, tap_axes = k->reduced.count - 1, first = column;
   sliding_window w = {.taps = 1, .ascends = true}, none = {0};
@@ -21,7 +11,8 @@ sliding_window find_window(const loop_kernel *k) {
   for (int t = 0; t < tap_axes; t++) {
     // With static sizes a step along one axis is also many along another, so the shortest is taken.
     for (int row = (int)max64(k->batch_axes, column - MOST_WINDOW_AXES); row < column; row++) {
-      int shift = (int)shift_between(k, column + 1 + t, row);
+      int64_t far = loop_tap_shift(k, column + 1 + t, row);
+      int shift = far < -LONGEST_SPAN || far > LONGEST_SPAN ? 0 : (int)far;
       if (!shift || (w.shift_of[t] && abs(shift) >= abs(w.shift_of[t]))) continue;
       w.axis_of[t] = row;
       w.shift_of[t] = shift;

@@ -127,13 +127,28 @@ static bool list_margins(sym condition, ir_axes *margins) {
   return true;
 }
 
-sym ir_zero_padded_load(const ir_node *x, ir_axes *margins) {
-  if (x->kind != IR_MAP || !sym_is_op(x->exprs.items[0], OP_SELECT)) return NULL;
-  const sym *args = x->exprs.items[0]->args;
-  for (int side = 1; side <= 2; side++)
-    if (is_plain_load(args[side], x->type) && args[3 - side] == sym_like(args[side], 0))
-      return list_margins(side == 1 ? args[0] : sym_not(args[0]), margins ? margins : &(ir_axes){0})
-                 ? args[side]
-                 : NULL;
+sym ir_padded_load(sym e, double fill, ir_axes *margins) {
+  for (int side = 1; sym_is_op(e, OP_SELECT) && side <= 2; side++)
+    if (e->args[side]->kind == SYM_LOAD && e->args[3 - side] == sym_like(e, fill))
+      return list_margins(side == 1 ? e->args[0] : sym_not(e->args[0]), margins) ? e->args[side] : NULL;
   return NULL;
+}
+
+sym ir_zero_padded_load(const ir_node *x, ir_axes *margins) {
+  sym load = x->kind == IR_MAP ? ir_padded_load(x->exprs.items[0], 0, margins ? margins : &(ir_axes){0}) : NULL;
+  return load && is_plain_load(load, x->type) ? load : NULL;
+}
+
+bool ir_match_window(scalar_op op, sym value, ir_window *w) {
+  if (value->type != DTYPE_F32 || (op != OP_ADD && op != OP_MAX)) return false;
+  w->fill = (float)scalar_identity(op).f;
+  bool is_product = op == OP_ADD && sym_is_op(value, OP_MUL);
+  for (int side = 0; side <= is_product; side++) {
+    sym term = is_product ? value->args[side] : value;
+    w->margins.count = 0;
+    w->load = term->kind == SYM_LOAD ? term : ir_padded_load(term, w->fill, &w->margins);
+    w->weight = is_product ? value->args[!side] : NULL;
+    if (w->load && (!w->weight || (w->weight->kind == SYM_LOAD && w->weight->axes != w->load->axes && !(w->weight->axes & ~w->load->axes)))) return true;
+  }
+  return false;
 }

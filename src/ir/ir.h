@@ -155,6 +155,18 @@ ir_node *ir_contract(const ir_axes *shape, const ir_axes *reduced, sym a, sym b,
 // A reduction over a few elements as one expression. `first` is its first loop axis.
 sym ir_unroll(scalar_op op, const ir_axes *reduced, int first, sym value);
 
+// If e is a load that is `fill` unless some integers, its margins, are all 0 or more, that load.
+sym ir_padded_load(sym e, double fill, ir_axes *margins);
+
+// The terms of a pool or a depthwise convolution: a load, perhaps padded, and perhaps weighted.
+typedef struct {
+  sym load, weight;
+  ir_axes margins;
+  float fill;
+} ir_window;
+
+bool ir_match_window(scalar_op op, sym value, ir_window *w);
+
 // Views. Axis k of a transpose is axis order[k] of x. A reshape needs equal sizes.
 ir_node *ir_transpose(ir_node *x, const int *order);
 ir_node *ir_move_axis(ir_node *x, int from, int to);

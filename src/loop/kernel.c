@@ -47,6 +47,14 @@ sym loop_origin(sym e, uint32_t axes) {
   return sym_substitute(e, zeros.at);
 }
 
+int64_t loop_tap_shift(const loop_kernel *k, int tap, int row) {
+  sym shift = sym_exact_div(loop_stride(k->a.address, tap), loop_stride(k->a.address, row));
+  if (!shift || !sym_is_const(shift)) return 0;
+  EACH(bound, k->bounds)
+    if (loop_stride(bound->position, tap) != sym_mul(shift, loop_stride(bound->position, row))) return 0;
+  return shift->value.i;
+}
+
 sym loop_flops(const loop_kernel *k) {
   sym_pool *pool = pool_of(k);
   const ir_axes *shape = &k->node->shape, *reduced = &k->node->reduced;
@@ -128,18 +136,4 @@ loop_weights loop_describe_weights(const loop_kernel *k) {
   w.tap_offsets = offsets_along(sym_sub(address, loop_origin(address, ~0U << column)),
                                 k->reduced.at, column + 1, k->reduced.count - 1, &w.taps);
   return w;
-}
-
-void loop_read_column(const loop_weights *w, int64_t batch, int64_t column, float *out,
-                      int64_t step, int64_t tap_pitch) {
-  for (int64_t tap = 0; tap < w->taps; tap++) {
-    int64_t at = w->batch_offsets[batch] + w->tap_offsets[tap] + column * w->column_stride;
-    float *to = out + tap * tap_pitch * step;
-    for (int64_t k = 0; k < w->inner; k++, at += w->inner_stride) {
-      if (w->type == DTYPE_F32)
-        memcpy(&to[k * step], (const char *)w->data + at * 4, 4);
-      else
-        to[k * step] = (float)dtype_load(w->type, w->data, at).f;
-    }
-  }
 }

@@ -46,6 +46,11 @@ typedef struct {
   sym position, limit;
 } loop_bound;
 
+// The bound that holds where `margin` is 0 or more.
+static inline loop_bound loop_margin_bound(sym margin) {
+  return (loop_bound){margin, sym_int(margin->pool, min64(max64(margin->hi, 0), INT64_MAX / 4) + 1)};
+}
+
 // Axes that have extent 1 are dropped, and neighbours are merged where the addresses allow it.
 // What is left is, with the axes in memory order and at least two of them in `shape`:
 //
@@ -119,6 +124,8 @@ void loop_collect_reads(const loop_kernel *k, loop_buffers *buffers);
 // The stride of an affine expression along an axis, and its value at position 0 of `axes`.
 sym loop_stride(sym e, int axis);
 sym loop_origin(sym e, uint32_t axes);
+// How many steps along a product's row axis do to A what one along the tap axis does, or 0.
+int64_t loop_tap_shift(const loop_kernel *k, int tap, int row);
 // The floating-point operations of a product; 0 for any other kernel.
 sym loop_flops(const loop_kernel *k);
 // The bytes that it must read and write, if it moves each just once.
@@ -135,8 +142,13 @@ typedef struct {
 } loop_weights;
 
 loop_weights loop_describe_weights(const loop_kernel *k);
-// Writes element k of each tap of one column to out[(tap * tap_pitch + k) * step].
-void loop_read_column(const loop_weights *w, int64_t batch, int64_t column, float *out,
-                      int64_t step, int64_t tap_pitch);
+
+static inline float loop_weight(const loop_weights *w, int64_t batch, int64_t tap, int64_t inner, int64_t column) {
+  int64_t at = w->batch_offsets[batch] + w->tap_offsets[tap] + inner * w->inner_stride + column * w->column_stride;
+  if (w->type != DTYPE_F32) return (float)dtype_load(w->type, w->data, at).f;
+  float value;
+  memcpy(&value, (const char *)w->data + at * 4, sizeof value);
+  return value;
+}
 
 #endif

@@ -69,8 +69,7 @@ static bool try_through_view(lowering *l, loop_kernel *k, sym load, const demand
   }
   for (int at = 0; at < margins.count; at++)
     PUSH(l->arena, k->bounds,
-         (loop_bound){margins.at[at],
-                      sym_int(l->pool, min64(max64(margins.at[at]->hi, 0), INT64_MAX / 4) + 1)});
+         loop_margin_bound(margins.at[at]));
   return true;
 }
 

@@ -11,7 +11,7 @@ static void optimize(ir_graph *g, void *argument) {
   pass_fold_constants(g, options);
   pass_find_norms(g);
   pass_decompose_contractions(g);
-  pass_unroll_reductions(g);
+  pass_unroll_reductions(g, options);
   pass_inline_views(g);
   pass_remove_dead(g);
   if (options->is_wide) {

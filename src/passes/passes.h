@@ -25,7 +25,7 @@ void pass_roll_concat(ir_graph *g);
 void pass_fold_constants(ir_graph *g, const pass_options *options);
 void pass_find_norms(ir_graph *g);
 void pass_decompose_contractions(ir_graph *g);
-void pass_unroll_reductions(ir_graph *g);
+void pass_unroll_reductions(ir_graph *g, const pass_options *options);
 void pass_merge_products(ir_graph *g);
 void pass_find_spreads(ir_graph *g);
 void pass_split_reductions(ir_graph *g, const pass_options *options);

@@ -40,6 +40,18 @@ ALWAYS_INLINE float fast_exp(float x) {
   return x < -87.33F ? 0 : value;
 }
 
+// The same for x <= 0 or a NaN, in fewer steps: a fitted polynomial, and a power that can't overflow.
+ALWAYS_INLINE float exp_below_one(float x) {
+  int32_t n;
+  float r = reduce_by_ln2(x, &n), p = 0.00829030827F;
+  p = p * r + 0.0418979662F;
+  p = p * r + 0.166676365F;
+  p = p * r + 0.499991493F;
+  p = p * r + 0.999999707F;
+  p = p * r + 1;
+  return x < -87.0F ? 0 : p * power_of_two(n);
+}
+
 ALWAYS_INLINE float fast_tanh(float x) {
   int32_t n;
   float twice = 2 * fabsf(x);

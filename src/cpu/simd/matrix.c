@@ -1,79 +1,149 @@
 // The micro-kernel of every product: a block of C held in registers while A and B stream by.
 #include "cpu/simd/set.h"
 
-typedef float vector __attribute__((vector_size(WIDTH * sizeof(float)), aligned(sizeof(float))));
-
 enum { MOST_ROWS = 8, MOST_VECTORS = 4 };
 
-#define UNROLLED(...) _Pragma("GCC unroll 8") for (__VA_ARGS__)
+typedef uint64_t vector_pairs __attribute__((vector_size(sizeof(vector))));
 
-ALWAYS_INLINE void multiply(const matrix_block *block, int height, int vectors, bool listed) {
-  vector sums[MOST_ROWS][MOST_VECTORS];
-  UNROLLED(int r = 0; r < height; r++)
-    UNROLLED(int v = 0; v < vectors; v++) sums[r][v] = (vector){0};
-  const vector *b = (const vector *)block->panel;
-  const void *const *lines = block->lines;
-  int64_t ahead = block->ahead;
-  for (int64_t tap = 0; tap < block->taps; tap++) {
-    const float *const *rows = block->rows + tap * block->tap_pitch;
-    for (int64_t k = block->offset, end = k + block->inner; k < end; k++, b += vectors) {
-      __builtin_prefetch((const char *)b + ahead, 0, 2);
-      if (listed) __builtin_prefetch(*lines++, 0, 2);
-      UNROLLED(int r = 0; r < height; r++) {
-        float a = rows[r][k];
-        UNROLLED(int v = 0; v < vectors; v++) sums[r][v] += a * b[v];
-      }
-    }
-  }
-  float *c = block->c;
-  int64_t pitch = block->c_pitch;
-  bool accumulate = block->accumulate;
-  UNROLLED(int r = 0; r < height; r++)
-    UNROLLED(int v = 0; v < vectors; v++) {
-      vector *to = (vector *)(c + r * pitch) + v;
-      *to = accumulate ? *to + sums[r][v] : sums[r][v];
-    }
+typedef struct {
+  int height, vectors, terms;
+} kernel_shape;
+
+// `terms` neighbouring floats, over and over.
+ALWAYS_INLINE vector repeated(const float *a, int terms) {
+  if (terms == 1) return vector_of(*a);
+  if (terms == WIDTH) return *(const vector *)a;
+  uint64_t pair;
+  memcpy(&pair, a, sizeof pair);
+  return (vector)((vector_pairs){0} | pair);
 }
 
-#define DEFINE(vectors, height)                                          \
-  static void multiply_##vectors##_##height(const matrix_block *block) { \
-    if (block->lines)                                                    \
-      multiply(block, height, vectors, true);                            \
-    else                                                                 \
-      multiply(block, height, vectors, false);                           \
+ALWAYS_INLINE void add_step(vector sums[][MOST_VECTORS], const float *const *rows, int64_t k, const vector *b, kernel_shape s) {
+  UNROLLED(int r = 0; r < s.height; r++) {
+    vector a = repeated(rows[r] + k, s.terms);
+    UNROLLED(int v = 0; v < s.vectors; v++) sums[r][v] += a * b[v];
   }
-#define NAME(vectors, height) multiply_##vectors##_##height,
+}
 
-#define UP_TO_2(X, v) X(v, 1) X(v, 2)
-#define UP_TO_6(X, v) UP_TO_2(X, v) X(v, 3) X(v, 4) X(v, 5) X(v, 6)
-#define UP_TO_8(X, v) UP_TO_6(X, v) X(v, 7) X(v, 8)
+ALWAYS_INLINE void add_products(vector sums[][MOST_VECTORS], matrix_block *block, kernel_shape s) {
+  const vector *b = (const vector *)block->panel;
+  const char *ahead = block->ahead;
+  const void *const *line = block->lines.next;
+  int64_t step = block->step * s.terms, last = block->offset + block->inner * block->step - step;
+  for (int64_t tap = 0; tap < block->taps; tap++) {
+    const float *rows[MOST_ROWS];
+    UNROLLED(int r = 0; r < s.height; r++) rows[r] = block->rows[tap * block->tap_pitch + r];
+    int64_t k = block->offset;
+    for (; k < last; k += 2 * step, b += 2L * s.vectors, ahead += 2 * block->ahead_step) {
+      __builtin_prefetch(ahead, 0, 2);
+      if (line < block->lines.end) __builtin_prefetch(*line++, 0, 2);
+      add_step(sums, rows, k, b, s);
+      if (s.vectors > 2) __builtin_prefetch(ahead + block->ahead_step, 0, 2);
+      add_step(sums, rows, k + step, b + s.vectors, s);
+    }
+    if (k != last) continue;
+    add_step(sums, rows, k, b, s);
+    b += s.vectors;
+    ahead += block->ahead_step;
+  }
+  block->ahead = ahead;
+  block->lines.next = line;
+}
 
-#define KERNEL(vectors, height)                                             \
-  UP_TO_##height(DEFINE, vectors) static void (*const heights_##vectors[])( \
-      const matrix_block *) = {UP_TO_##height(NAME, vectors)};              \
-  static const matrix_kernel kernel_##vectors = {(vectors) * WIDTH, height, heights_##vectors};
+ALWAYS_INLINE void add_matrix(vector sums[][MOST_VECTORS], matrix *m, kernel_shape s) {
+  if (!m->data) return;
+  UNROLLED(int r = 0; r < s.height; r++, m->data += m->pitch)
+    UNROLLED(int v = 0; v < s.vectors; v++) sums[r][v] += ((const vector *)m->data)[v];
+}
 
-#if defined(__AVX512F__)
-KERNEL(4, 6)
-KERNEL(3, 8)
-KERNEL(2, 8)
-KERNEL(1, 8)
-static const matrix_kernel *const kernels[] = {&kernel_4, &kernel_3, &kernel_2, &kernel_1};
+// A NaN stays.
+ALWAYS_INLINE void store_vectors(vector sums[][MOST_VECTORS], matrix_block *block, kernel_shape s) {
+  matrix first = block->first, second = block->second, c = block->c;
+  add_matrix(sums, &first, s);
+  add_matrix(sums, &second, s);
+  vector least = vector_of(block->least), most = vector_of(block->most);
+  if (block->clamps) {
+    UNROLLED(int r = 0; r < s.height; r++)
+      UNROLLED(int v = 0; v < s.vectors; v++) {
+        vector raised = vector_select(sums[r][v] <= least, least, sums[r][v]);
+        sums[r][v] = vector_select(raised >= most, most, raised);
+      }
+  }
+  UNROLLED(int r = 0; r < s.height; r++, c.data += c.pitch)
+    UNROLLED(int v = 0; v < s.vectors; v++) ((vector *)c.data)[v] = sums[r][v];
+  block->first = first, block->second = second, block->c = c;
+}
+
+// Each column has `terms` lanes. Only `first` is added.
+ALWAYS_INLINE void store_folded(vector sums[][MOST_VECTORS], matrix_block *block, kernel_shape s) {
+  float all[MOST_ROWS * WIDTH];
+  UNROLLED(int r = 0; r < s.height; r++) ((vector *)all)[r] = sums[r][0];
+  int count = s.height * WIDTH, width = WIDTH / s.terms;
+  UNROLLED(int terms = s.terms; terms > 1; terms /= 2) {
+    count /= 2;
+#pragma omp simd
+    for (int at = 0; at < count; at++) all[at] = all[2 * at] + all[2 * at + 1];
+  }
+  for (int r = 0; block->first.data && r < s.height; r++, block->first.data += block->first.pitch)
+    for (int at = 0; at < width; at++) all[r * width + at] += block->first.data[at];
+  for (int r = 0; r < s.height; r++, block->c.data += block->c.pitch)
+    memcpy(block->c.data, &all[(ptrdiff_t)r * width], (size_t)width * sizeof(float));
+}
+
+ALWAYS_INLINE void multiply(matrix_block *block, int64_t strips, kernel_shape s) {
+  for (; strips--; block->rows += s.height) {
+    vector sums[MOST_ROWS][MOST_VECTORS];
+    UNROLLED(int r = 0; r < s.height; r++)
+      UNROLLED(int v = 0; v < s.vectors; v++) sums[r][v] = (vector){0};
+    add_products(sums, block, s);
+    if (s.terms == 1) store_vectors(sums, block, s);
+    else store_folded(sums, block, s);
+  }
+}
+
+#define DEFINE(name, vectors, terms, height)                                \
+  static void name##_##height(matrix_block *block, int64_t strips) {        \
+    multiply(block, strips, (kernel_shape){height, vectors, terms});        \
+  }
+#define NAME(name, vectors, terms, height) name##_##height,
+
+#define UP_TO_2(X, ...) X(__VA_ARGS__, 1) X(__VA_ARGS__, 2)
+#define UP_TO_6(X, ...) UP_TO_2(X, __VA_ARGS__) X(__VA_ARGS__, 3) X(__VA_ARGS__, 4) X(__VA_ARGS__, 5) X(__VA_ARGS__, 6)
+#define UP_TO_8(X, ...) UP_TO_6(X, __VA_ARGS__) X(__VA_ARGS__, 7) X(__VA_ARGS__, 8)
+
+// clang-format off
+#define KERNEL(name, vectors, terms, height)                                                       \
+  UP_TO_##height(DEFINE, name, vectors, terms)                                                     \
+  static void (*const name##_heights[])(matrix_block *, int64_t) = {                               \
+      UP_TO_##height(NAME, name, vectors, terms)};                                                 \
+  static const matrix_kernel name = {(vectors) * WIDTH / (terms), height, terms, name##_heights};
+
+KERNEL(single, 1, 1, 8)
+KERNEL(half, 1, 2, 8)
+KERNEL(dot, 1, WIDTH, 8)
+#if defined(__AVX512F__) || defined(__aarch64__)
+KERNEL(wide, 4, 1, 6)
+KERNEL(triple, 3, 1, 8)
+KERNEL(twin, 2, 1, 8)
+static const matrix_kernel *const kernels[] = {&wide, &triple, &twin, &single, &half, &dot};
 #elif defined(__AVX2__)
-KERNEL(2, 6)
-static const matrix_kernel *const kernels[] = {&kernel_2};
+KERNEL(twin, 2, 1, 6)
+static const matrix_kernel *const kernels[] = {&twin, &single, &half, &dot};
 #else
-KERNEL(4, 2)
-static const matrix_kernel *const kernels[] = {&kernel_4};
+KERNEL(wide, 4, 1, 2)
+static const matrix_kernel *const kernels[] = {&wide, &single, &half, &dot};
 #endif
+// clang-format on
 
-const matrix_kernel *FOR_SET(simd_matrix)(int64_t columns) {
+const matrix_kernel *FOR_SET(simd_matrix)(int64_t columns, int64_t inner) {
   const matrix_kernel *best = NULL;
   int64_t least = INT64_MAX;
   for (int k = 0; k < COUNT_OF(kernels); k++) {
-    // A narrow kernel loads more for each multiplication, which costs about as much as 8 columns.
-    int64_t cost = ceil_div(min64(columns, 1 << 20), kernels[k]->width) * (kernels[k]->width + 8);
-    if (cost < least) best = kernels[k];
+    const matrix_kernel *kernel = kernels[k];
+    if (inner % kernel->terms || (kernel->terms > 1 && columns > WIDTH / 2)) continue;
+    // A narrow kernel loads more for each multiplication, which costs about half a vector.
+    int64_t cost = ceil_div(min64(columns, 1 << 20), kernel->width) * (kernel->width + WIDTH / 2 / kernel->terms + 1);
+    if (cost < least) best = kernel;
     least = min64(least, cost);
   }
   return best;

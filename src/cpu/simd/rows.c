@@ -1,4 +1,4 @@
-// Normalisation of one row, and the table of this instruction set's loops.
+// Normalisation of one row, and softmax down columns.
 #include "cpu/simd/math.h"
 
 static void fill_tail(float *row, int64_t length, float value) {
@@ -46,7 +46,7 @@ static void softmax(bool logarithm, float *row, int64_t length) {
     SUM_OVER(sum, row, length, fast_exp(x[lane] -= peak))
     scale_and_shift(row, length, 1, (float)-log(sum));
   } else {
-    SUM_OVER(sum, row, length, x[lane] = fast_exp(x[lane] - peak))
+    SUM_OVER(sum, row, length, x[lane] = exp_below_one(x[lane] - peak))
     scale_and_shift(row, length, 1 / (float)sum, 0);
   }
 }
@@ -61,15 +61,40 @@ static void standardize(bool center, float epsilon, float *row, int64_t length) 
   scale_and_shift(row, length, 1 / sqrtf((float)(squares / (double)length) + epsilon), 0);
 }
 
-static void normalize(ir_norm norm, float epsilon, float *row, int64_t length) {
+void FOR_SET(simd_normalize)(ir_norm norm, float epsilon, float *row, int64_t length) {
   if (norm == NORM_LAYER || norm == NORM_RMS)
     standardize(norm == NORM_LAYER, epsilon, row, length);
   else
     softmax(norm == NORM_LOG_SOFTMAX, row, length);
 }
 
-#define QUOTE_EXPANDED(x) #x
-#define QUOTE(x) QUOTE_EXPANDED(x)
+ALWAYS_INLINE float higher(float x, float peak) { return x > peak ? x : peak; }
 
-const simd FOR_SET(simd) = {QUOTE(SIMD_SET), FOR_SET(simd_operation), normalize,
-                            FOR_SET(simd_matrix)};
+ALWAYS_INLINE void weigh(running_softmax s, float *restrict scores, int64_t rows, int64_t first, int width) {
+  float peaks[4 * LANES], decays[4 * LANES], totals[4 * LANES];
+  memcpy(peaks, s.peaks + first, (size_t)width * sizeof(float));
+  for (const float *row = scores + first; row < scores + rows * s.width; row += s.width)
+    UNROLLED(int at = 0; at < width; at += LANES)
+      EACH_LANE(lane) peaks[at + lane] = higher(row[at + lane], peaks[at + lane]);
+#pragma omp simd
+  for (int at = 0; at < width; at++) {
+    // While every score so far is masked out, there is nothing to subtract.
+    float base = peaks[at] == -INFINITY ? 0 : peaks[at];
+    decays[at] = exp_below_one(s.peaks[first + at] - base);
+    s.peaks[first + at] = peaks[at];
+    peaks[at] = base;
+    totals[at] = 0;
+  }
+  for (float *row = scores + first; row < scores + rows * s.width; row += s.width)
+    UNROLLED(int at = 0; at < width; at += LANES)
+      EACH_LANE(lane) totals[at + lane] += row[at + lane] = exp_below_one(row[at + lane] - peaks[at + lane]);
+  for (int at = 0; at < width; at++) s.totals[first + at] = s.totals[first + at] * decays[at] + totals[at];
+  for (float *row = s.sums + first; row < s.sums + s.channels * s.width; row += s.width)
+    UNROLLED(int at = 0; at < width; at += LANES) EACH_LANE(lane) row[at + lane] *= decays[at + lane];
+}
+
+void FOR_SET(simd_weigh)(const running_softmax *softmax, float *scores, int64_t rows) {
+  if (softmax->width == 4L * LANES) weigh(*softmax, scores, rows, 0, 4 * LANES);
+  for (int64_t first = 0; softmax->width != 4L * LANES && first < softmax->width; first += LANES)
+    weigh(*softmax, scores, rows, first, LANES);
+}

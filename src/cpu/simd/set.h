@@ -20,7 +20,23 @@ enum { WIDTH = 4 };
 // A loop over one run, which the compiler must turn into vector instructions.
 #define EACH_LANE(lane) _Pragma("omp simd") for (int lane = 0; lane < LANES; lane++) // NOLINT
 
+#define UNROLLED(...) _Pragma("GCC unroll 16") for (__VA_ARGS__)
+
+typedef float vector __attribute__((vector_size(WIDTH * sizeof(float)), aligned(sizeof(float))));
+typedef int32_t vector_bits __attribute__((vector_size(WIDTH * sizeof(float)), aligned(sizeof(float))));
+
+ALWAYS_INLINE vector vector_of(float x) { return x - (vector){0}; }
+ALWAYS_INLINE vector vector_select(vector_bits condition, vector yes, vector no) {
+  return (vector)(((vector_bits)yes & condition) | ((vector_bits)no & ~condition));
+}
+
 lanes_function *FOR_SET(simd_operation)(scalar_op op, dtype from, dtype to);
-const matrix_kernel *FOR_SET(simd_matrix)(int64_t columns);
+lanes_function *FOR_SET(simd_pair)(scalar_op outer, scalar_op inner, bool swapped);
+void FOR_SET(simd_normalize)(ir_norm norm, float epsilon, float *row, int64_t length);
+void FOR_SET(simd_weigh)(const running_softmax *softmax, float *scores, int64_t rows);
+const matrix_kernel *FOR_SET(simd_matrix)(int64_t columns, int64_t inner);
+mixer *FOR_SET(simd_mixer)(int outputs, int count);
+void FOR_SET(simd_window)(const window_block *block, int64_t rows, int64_t columns);
+void FOR_SET(simd_transpose)(matrix to, matrix from, int64_t rows, int64_t columns);
 
 #endif

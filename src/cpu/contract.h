@@ -1,0 +1,30 @@
+// A contraction compiled for the CPU. contract.c multiplies directly, and winograd.c with fewer
+// multiplications where it can.
+#ifndef PLIANT_CPU_CONTRACT_H
+#define PLIANT_CPU_CONTRACT_H
+
+#include "cpu/epilogue.h"
+
+typedef struct {
+  const matrix_kernel *kernel;
+  row_source a;
+  affine_form b;        // if it is not constant
+  loop_weights weights; // if it is
+  const float *packed;  // NULL if B is packed for each launch
+  epilogue epilogue;
+  const struct winograd *winograd;
+} contraction;
+
+// How many cache lines of the stores are fetched during a product.
+enum { MOST_LINES = 2048 };
+
+status *contract_directly(cpu_launch *launch);
+
+// NULL unless the method suits the kernel.
+const struct winograd *winograd_compile(const cpu_kernel *k, const contraction *c);
+status *winograd_run(cpu_launch *launch);
+
+// Memory from the arena for packed weights.
+float *contract_weight_memory(arena *a, int64_t count);
+
+#endif
