@@ -33,6 +33,8 @@ typedef struct {
   matrix keys, values;
   float *queries, *scores, *head;
   const float **pointers;
+  const void **lines;
+  line_list wanted;
   running_softmax softmax;
 } attender;
 
@@ -46,21 +48,24 @@ static matrix compact(float *to, matrix from, int64_t rows, int64_t columns, boo
 }
 
 // c (+)= a * b, where element k of a's row r is a.data[r * a.pitch + k * step].
-static void multiply(const attender *t, matrix a, int64_t step, int64_t rows, int64_t inner, const float *b, float *c, bool adds) {
+static void multiply(const attender *t, matrix a, int64_t step, int64_t rows, int64_t inner, const float *b, float *c, bool adds, line_list *wanted) {
   int64_t width = t->softmax.width;
   for (int64_t r = 0; r < rows; r++) t->pointers[r] = a.data + r * a.pitch;
-  matrix_block block = {t->pointers, 0, 1, inner, step, 0, b, {c, width}, {adds ? c : NULL, width}};
+  matrix_block block = {t->pointers, 0, 1, inner, step, 0, b, {{c, width}, {adds ? c : NULL, width}}, .lines = *wanted};
   cpu_multiply(t->kernel, &block, rows, NULL);
+  *wanted = block.lines;
 }
 
 static void attend_keys(attender *t, int64_t first, int64_t count) {
   const attention_job *job = t->job;
   matrix keys = {t->keys.data + first * t->keys.pitch, t->keys.pitch}, values = {t->values.data + first * t->values.pitch, 1};
-  multiply(t, keys, 1, count, job->inner, t->queries, t->scores, false);
   t->position[job->query_axis + 2] = first;
+  const void **masks = t->lines + MOST_LINES;
+  line_list of_masks = {masks, masks + tile_list_lines(&t->worker->value, t->position, count, t->count, masks, MOST_LINES)};
+  multiply(t, keys, 1, count, job->inner, t->queries, t->scores, false, of_masks.end > masks ? &of_masks : &t->wanted);
   tile_run(&t->worker->value, t->position, count, t->count, t->scores, t->softmax.width);
   job->launch->kernel->set->weigh(&t->softmax, t->scores, count);
-  multiply(t, values, t->values.pitch, job->columns, count, t->scores, t->softmax.sums, true);
+  multiply(t, values, t->values.pitch, job->columns, count, t->scores, t->softmax.sums, true, &t->wanted);
 }
 
 // Sums again with weights of 0, which leaves 0 unless V holds an infinity or a NaN.
@@ -85,6 +90,29 @@ static void store(attender *t) {
   tile_run(&t->worker->stores, t->position, t->count, job->columns, results.data, results.pitch);
 }
 
+static void want_rows(attender *t, matrix m, int64_t first, int64_t end, int64_t columns) {
+  int64_t count = t->wanted.end - t->lines;
+  for (int64_t r = first; r < end; r++)
+    for (int64_t c = 0; c < columns && count < MOST_LINES; c += LANES) t->lines[count++] = m.data + r * m.pitch + c;
+  t->wanted.end = t->lines + count;
+}
+
+// This task's results, the next one's queries, and a share of the next head.
+static void list_wanted(attender *t, int64_t task) {
+  const attention_job *job = t->job;
+  const cpu_launch *launch = job->launch;
+  const attention *a = launch->kernel->details;
+  t->wanted = (line_list){t->lines, t->lines + tile_list_lines(&t->worker->stores, t->position, t->count, job->columns, t->lines, MOST_LINES)};
+  int64_t position[MAX_AXES] = {0}, heads = cpu_points(launch, 0, job->query_axis), block = task % job->blocks;
+  int64_t first = (task + 1) % job->blocks * job->block;
+  cpu_seek(launch, 0, job->query_axis, (task + 1) / job->blocks % heads, position);
+  want_rows(t, rows_of(launch, &a->q, position), first, min64(first + job->block, job->queries), job->inner);
+  cpu_seek(launch, 0, job->query_axis, (task / job->blocks + 1) % heads, position);
+  int64_t start = job->keys * block / job->blocks, end = job->keys * (block + 1) / job->blocks;
+  want_rows(t, rows_of(launch, &a->k, position), start, end, job->inner);
+  want_rows(t, rows_of(launch, &a->v, position), start, end, job->columns);
+}
+
 static void lay_out(attender *t, cpu_layout *layout) {
   const attention_job *job = t->job;
   t->queries = cpu_take(layout, MOST_QUERIES * round_up(max64(job->inner, job->columns), LANES), sizeof(float));
@@ -93,6 +121,7 @@ static void lay_out(attender *t, cpu_layout *layout) {
   t->softmax.totals = cpu_take(layout, MOST_QUERIES, sizeof(float));
   t->softmax.sums = cpu_take(layout, MOST_QUERIES * job->columns, sizeof(float));
   t->pointers = (const float **)cpu_take(layout, max64(job->key_block, job->columns), sizeof(float *));
+  t->lines = (const void **)cpu_take(layout, 2L * MOST_LINES, sizeof(void *));
   t->head = cpu_take(layout, job->copies_head ? job->keys * (job->inner + job->columns) : 0, sizeof(float));
 }
 
@@ -115,6 +144,7 @@ static void attend(void *argument, int64_t task, int thread) {
   t.position[job->query_axis] = first;
   t.count = min64(job->block, job->queries - first);
   t.kernel = launch->kernel->set->matrix(round_up(t.count, LANES), 1);
+  list_wanted(&t, task);
   running_softmax *s = &t.softmax;
   s->width = t.kernel->width, s->channels = job->columns;
   cpu_pack(launch->kernel->set, t.queries, t.kernel->width, queries.data + first * queries.pitch, job->inner, 1, t.count, queries.pitch);

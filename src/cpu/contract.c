@@ -86,10 +86,10 @@ static void multiply_block(void *argument, int64_t task, int thread) {
       const float *next = panel < last || ends ? block.panel + (panel + 1) % job->panels * job->panel_size
                                                : part_of(job, part + 1, batch, pointers, rows).panel + first * job->panel_size;
       block.panel += panel * job->panel_size;
-      block.c = held;
-      block.first = part ? held : epilogue_bias(&c->epilogue, launch, position, width, spare);
+      block.to.c = held;
+      block.to.first = part ? held : epilogue_bias(&c->epilogue, launch, position, width, spare);
       if (ends && job->panel_size >= SHORT_ROW * 64L) block.lines = epilogue_lines(launch, w, position, start, end, columns, lines, MOST_LINES);
-      bool stores = ends && columns == width && epilogue_take_over(&c->epilogue, launch, position, start, end, &block);
+      bool stores = ends && columns == width && epilogue_take_over(&c->epilogue, launch, position, start, end, &block.to);
       cpu_multiply(c->kernel, &block, rows, next);
       if (ends && !stores) epilogue_run(launch, w, c->epilogue.is_flat, position, start, end, columns, held);
     }

@@ -15,9 +15,6 @@ typedef struct {
   const struct winograd *winograd;
 } contraction;
 
-// How many cache lines of the stores are fetched during a product.
-enum { MOST_LINES = 2048 };
-
 status *contract_directly(cpu_launch *launch);
 
 // NULL unless the method suits the kernel.

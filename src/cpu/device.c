@@ -177,7 +177,7 @@ status *cpu_open(int threads, device **result) {
   if (threads < 0 || threads > MAX_THREADS)
     return status_new(STATUS_ARGUMENT, "threads is %d, but must be from 1 to %d", threads,
                       MAX_THREADS);
-  cpu_device d = {{&functions, .ordinal = -1, .lowering.narrow_type = DTYPE_F32, .head_multiple = 1,
+  cpu_device d = {{&functions, .ordinal = -1, .lowering = {.narrow_type = DTYPE_F32, .queries_adjoin = true}, .head_multiple = 1,
                    .largest_head = 1024}};
   TRY(choose_set(&d.set));
   if (!threads) threads = pool_available_cpus();

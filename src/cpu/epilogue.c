@@ -88,8 +88,8 @@ epilogue epilogue_compile(cpu_kernel *k, const matrix_kernel *kernel) {
   loop_store *stores = arena_copy(k->sizes->slots.arena, source->stores.items, (size_t)count, sizeof *stores);
   sym bias = take_bias(source, stores);
   epilogue e = {bias ? compile_load(k, bias) : NONE, NONE, NONE};
-  if (count == 1 && kernel->terms == 1) try_direct_store(k, stores, &e);
-  e.is_flat = sym_is_int(source->shape.at[column], kernel->width) && try_flatten(source, stores);
+  if (count == 1 && (!kernel || kernel->terms == 1)) try_direct_store(k, stores, &e);
+  e.is_flat = kernel && sym_is_int(source->shape.at[column], kernel->width) && try_flatten(source, stores);
   k->stores = tile_compile(k->set, k->sizes, column - 1, column, stores, count, OP_NONE, NULL);
   return e;
 }
@@ -117,14 +117,14 @@ static matrix rows_of(const cpu_launch *launch, const plain_tensor *t, const int
   return (matrix){address_of(launch, t, position), walk_stride(launch, &t->address, along)};
 }
 
-bool epilogue_take_over(const epilogue *e, const cpu_launch *launch, int64_t *position, int64_t start, int64_t end, matrix_block *block) {
+bool epilogue_take_over(const epilogue *e, const cpu_launch *launch, int64_t *position, int64_t start, int64_t end, destination *to) {
   if (e->output.buffer < 0) return false;
   bool is_one_run = walk_seek(launch, start, end, position) == end - start, adds = e->residual.buffer >= 0;
   matrix output = rows_of(launch, &e->output, position, is_one_run);
   matrix residual = adds ? rows_of(launch, &e->residual, position, is_one_run) : (matrix){0};
   if (!output.data || (adds && !residual.data)) return false;
-  block->c = output, block->second = residual;
-  block->clamps = e->clamps, block->least = e->least, block->most = e->most;
+  to->c = output, to->second = residual;
+  to->clamps = e->clamps, to->least = e->least, to->most = e->most;
   return true;
 }
 

@@ -94,6 +94,9 @@ int64_t cpu_evaluate(const cpu_formula *f, const scalar *sizes, const int64_t *p
 void cpu_pack(const simd *set, float *panel, int width, const float *from, int64_t inner, int64_t inner_stride,
               int64_t columns, int64_t column_stride);
 
+// The most that one list of lines holds.
+enum { MOST_LINES = 2048 };
+
 // Multiplies `rows` rows of A by one panel. Meanwhile it fetches as large a panel at `next`, unless
 // that is NULL.
 void cpu_multiply(const matrix_kernel *kernel, matrix_block *block, int64_t rows, const float *next);

@@ -7,6 +7,7 @@ enum { PIECE = 4 * TILE_ELEMENTS };
 typedef struct {
   const cpu_launch *launch;
   int64_t rows, columns, band, bands, pieces, units, grain;
+  bool is_ordered; // a block of long rows is run down its columns first
 } map_job;
 
 static void run_units(void *argument, int64_t task, int thread) {
@@ -21,7 +22,7 @@ static void run_units(void *argument, int64_t task, int thread) {
              position);
     position[program->row_axis] = band * job->band;
     position[program->column_axis] = column;
-    bands = job->pieces > 1 ? 1 : min64(end - unit, job->bands - band);
+    bands = job->pieces > 1 || job->is_ordered ? 1 : min64(end - unit, job->bands - band);
     tile_run(&w->stores, position, min64(bands * job->band, job->rows - band * job->band),
              min64(PIECE, job->columns - column), NULL, 0);
   }
@@ -33,6 +34,7 @@ static status *run(cpu_launch *launch) {
   const tile_program *program = launch->kernel->stores;
   map_job job = {launch, launch->extents[program->row_axis], launch->extents[program->column_axis]};
   job.band = min64(program->transposes ? LANES : 1, job.rows);
+  job.is_ordered = k->kind == IR_SCATTER && job.columns > TILE_ELEMENTS;
   job.bands = ceil_div(job.rows, job.band);
   job.pieces = ceil_div(job.columns, PIECE);
   job.units = cpu_points(launch, 0, k->shape.count - 2) * job.bands * job.pieces;

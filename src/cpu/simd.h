@@ -27,6 +27,13 @@ typedef struct {
   int64_t pitch;
 } matrix;
 
+// c = the sums + first + second, each where it has data, and then clamped if `clamps`.
+typedef struct {
+  matrix c, first, second;
+  bool clamps;
+  float least, most;
+} destination;
+
 // The product of rows of A and a panel of B. Row r of A is made of `taps` runs of `inner` floats,
 // `step` apart, which start at rows[tap * tap_pitch + r] + offset. The panel has one row, of the
 // kernel's width, for each of those floats.
@@ -34,10 +41,7 @@ typedef struct {
   const float *const *rows;
   int64_t tap_pitch, taps, inner, step, offset;
   const float *panel;
-  // c = the product + first + second, each where it has data, and then clamped if `clamps`.
-  matrix c, first, second;
-  bool clamps;
-  float least, most;
+  destination to;
   // Each step starts to fetch the cache line at `ahead`, which then moves on.
   const char *ahead;
   int64_t ahead_step;
@@ -57,13 +61,14 @@ typedef struct {
 // outputs than `count`, it returns whether every result is finite.
 typedef bool mixer(const float *weights, const float *const *in, matrix out, int64_t length);
 
-// Row r of `out` combines the rows at rows[tap * tap_pitch + r] + offset, each times row `tap` of
+// Row r combines the rows at rows[tap * tap_pitch + r] + offset, each times row `tap` of
 // `weights` if that has data. Rows have at least LANES floats.
 typedef struct {
   scalar_op op; // OP_ADD or OP_MAX
   const float *const *rows;
   int64_t tap_pitch, taps, offset;
-  matrix weights, out;
+  matrix weights;
+  destination to;
 } window_block;
 
 // A softmax down each of `width` columns, whose rows come a block at a time.

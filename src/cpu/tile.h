@@ -50,6 +50,7 @@ typedef struct {
   int number;  // the axis, the site or the buffer
   int slot;    // the piece of the workspace that holds its register
   bool joined; // an operation and the store after it: the result may go straight to its buffer
+  bool stays;  // the same for every tile down the rows, so it is run only for the first
   bool emits;  // an operation whose result goes straight to the caller's output
   tile_address address;
   lanes_function *function;

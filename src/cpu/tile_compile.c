@@ -1,4 +1,6 @@
 // Turns expressions into the steps of a tile program.
+#include <math.h>
+
 #include "cpu/tile.h"
 
 typedef struct {
@@ -155,9 +157,16 @@ static int compute_register(compiler *c, sym e) {
   return add_step(c, step);
 }
 
+// A GELU's division would cost half as much as its erf, which hides the last bit of its argument.
+static sym without_division(sym e) {
+  sym x = sym_is_op(e, OP_ERF) && e->type == DTYPE_F32 ? e->args[0] : NULL;
+  if (!x || !sym_is_op(x, OP_DIV) || !sym_is_const(x->args[1]) || !isnormal(1 / (float)x->args[1]->value.f)) return e;
+  return sym_apply(OP_ERF, sym_mul(x->args[0], sym_like(x, 1 / x->args[1]->value.f)), NULL);
+}
+
 static int register_of(compiler *c, sym e) {
   int known = map_get_index(&c->registers, e);
-  if (known < 0) map_put_index(&c->registers, e, known = compute_register(c, e));
+  if (known < 0) map_put_index(&c->registers, e, known = compute_register(c, without_division(e)));
   return known;
 }
 
@@ -170,20 +179,47 @@ static int registers_read(const tile_step *step, int *read) {
   return count;
 }
 
+static bool all_stay(const bool *stays, const int *numbers, int count) {
+  for (int k = 0; k < count; k++)
+    if (numbers[k] >= 0 && !stays[numbers[k]]) return false;
+  return true;
+}
+
+static void find_what_stays(compiler *c) {
+  tile_program *p = c->program;
+  bool *scalars = NEW(c->arena, bool, p->scalars), *registers = NEW(c->arena, bool, p->registers);
+  EACH(size, p->sizes) scalars[size->scalar] = true;
+  EACH(step, p->splats) registers[step->target] = true;
+  EACH(step, p->steps) {
+    int read[5], reads = registers_read(step, read);
+    const tile_address *a = &step->address;
+    if (step->kind >= STEP_RESULT || step->form >= VARIES_BY_ROW) continue;
+    step->stays = step->kind == STEP_POSITION ? step->number != p->row_axis
+                  : step->kind <= STEP_SPLAT  ? all_stay(scalars, step->args, (int)max64(step->count, 1))
+                                              : all_stay(registers, read, reads) && all_stay(scalars, (int[]){a->base, a->column_stride, a->limit}, 3);
+    (step->kind < STEP_SPLAT ? scalars : registers)[step->target] = step->stays;
+  }
+}
+
 // Registers share slots where their lives do not overlap, so that few cache lines are in use.
 static void assign_slots(compiler *c) {
   tile_program *p = c->program;
-  int *last_use = NEW(c->arena, int, p->registers), *holder = NEW(c->arena, int, p->registers),
-      read[5];
-  for (int at = 0; at < p->steps.count; at++)
-    for (int k = registers_read(&p->steps.items[at], read) - 1; k >= 0; k--) last_use[read[k]] = at;
-  for (int at = 0; at < p->steps.count; at++) {
-    tile_step *step = &p->steps.items[at];
-    if (step->kind < STEP_SPLAT || step->kind >= STEP_RESULT) continue;
-    while (step->slot < p->slots && last_use[holder[step->slot]] >= at) step->slot++;
-    p->slots = (int)max64(p->slots, step->slot + 1);
-    holder[step->slot] = step->target;
+  int *last_use = NEW(c->arena, int, p->registers), *holder = NEW(c->arena, int, p->registers), read[5];
+  for (int at = p->steps.count - 1; at >= 0; at--) {
+    const tile_step *step = &p->steps.items[at];
+    // A select may hand on an operand as its own result.
+    int until = step->kind == STEP_APPLY && step->op == OP_SELECT ? (int)max64(last_use[step->target], at) : at;
+    for (int k = registers_read(step, read) - 1; k >= 0; k--) last_use[read[k]] = (int)max64(last_use[read[k]], until);
   }
+  // What stays must outlast the tile, and has a slot to itself.
+  for (int stays = 0; stays < 2; stays++)
+    for (int at = 0; at < p->steps.count; at++) {
+      tile_step *step = &p->steps.items[at];
+      if (step->kind < STEP_SPLAT || step->kind >= STEP_RESULT || step->stays != stays) continue;
+      while (step->slot < p->slots && (stays || last_use[holder[step->slot]] >= at)) step->slot++;
+      p->slots = (int)max64(p->slots, step->slot + 1);
+      holder[step->slot] = step->target;
+    }
 }
 
 static void count_uses(compiler *c, sym e) {
@@ -222,6 +258,7 @@ tile_program *tile_compile(const simd *set, size_table *sizes, int row_axis, int
     if (!try_join(&c, step.args[0])) add_step(&c, step);
     else c.program->steps.items[c.program->steps.count - 1].emits = true;
   }
+  find_what_stays(&c);
   assign_slots(&c);
   return c.program;
 }

@@ -140,13 +140,16 @@ static uint64_t limit_of(const tile_machine *m, const tile_address *a) {
 static bool find_in_place(const tile_machine *m, const tile_step *step, int64_t rows,
                           int64_t columns, lanes *found) {
   const tile_address *a = &step->address;
-  if (step->from != step->type || a->row_stride < 0 || columns % LANES) return false;
+  if (step->from != step->type || a->each >= 0 || columns % LANES) return false;
   row_address first = address_row(m, a, 0);
+  int64_t pitch = advance(address_row(m, a, rows > 1).start, -1, first.start);
+  for (int64_t r = 2; a->rows >= 0 && r < rows; r++)
+    if (address_row(m, a, r).start != advance(first.start, r, pitch)) return false;
   if (!is_run(first, columns, limit_of(m, a)) ||
       !is_run(address_row(m, a, rows - 1), columns, limit_of(m, a)))
     return false;
   char *data = (char *)m->addresses[step->number] + first.start * (int64_t)width_of(step->type);
-  *found = (lanes){data, m->scalars[a->row_stride].i, -1};
+  *found = (lanes){data, pitch, -1};
   return true;
 }
 
@@ -280,6 +283,15 @@ static void run_indices(const tile_machine *m, const tile_step *step, lanes out,
   }
 }
 
+// A guard on the rows is nearly always true for a whole tile.
+static bool selects_all(const tile *t, const tile_step *step) {
+  lanes condition = t->machine->registers[step->args[0]];
+  if (step->op != OP_SELECT || step->joined || step->form != VARIES_BY_BOTH || condition.mask) return false;
+  for (int64_t r = 0; r < t->rows; r++)
+    if (!((const int64_t *)condition.data)[r * condition.pitch]) return false;
+  return true;
+}
+
 static lanes run_vector_step(const tile *t, const tile_step *step) {
   const tile_machine *m = t->machine;
   int64_t rows = step->form == VARIES_BY_BOTH ? t->rows : 1,
@@ -291,6 +303,7 @@ static lanes run_vector_step(const tile *t, const tile_step *step) {
   case STEP_RESULT: return block_of(t, step->type);
   case STEP_LOAD: out = load(m, step, out, rows, columns); break;
   case STEP_APPLY:
+    if (selects_all(t, step)) return m->registers[step->args[1]];
     if (step->emits) out = block_of(t, step->type);
     else if (step->joined) find_in_place(m, step + 1, rows, columns, &out);
     step->function(out,
@@ -304,9 +317,10 @@ static lanes run_vector_step(const tile *t, const tile_step *step) {
   return out;
 }
 
-static void run_tile(const tile *t) {
+static void run_tile(const tile *t, bool is_first) {
   tile_machine *m = t->machine;
   EACH(step, m->program->steps) {
+    if (step->stays && !is_first) continue;
     if (step->kind < STEP_SPLAT)
       m->scalars[step->target] = run_scalar_step(t, step);
     else if (step->kind < STEP_STORE)
@@ -329,14 +343,14 @@ void tile_run(tile_machine *m, const int64_t *position, int64_t rows, int64_t co
   int64_t widest = m->program->transposes && rows > 1 ? TILE_ELEMENTS / LANES : TILE_ELEMENTS;
   int64_t width = round_up(ceil_div(columns, ceil_div(columns, widest)), LANES),
           height = TILE_ELEMENTS / width;
-  for (int64_t r = 0; r < rows; r += height)
-    for (int64_t c = 0; c < columns; c += width) {
+  for (int64_t c = 0; c < columns; c += width)
+    for (int64_t r = 0; r < rows; r += height) {
       t.position[row_axis] = position[row_axis] + r;
       t.position[column_axis] = position[column_axis] + c;
       t.rows = min64(height, rows - r);
       t.columns = min64(width, columns - c);
       t.block_offset = r * pitch + c;
-      run_tile(&t);
+      run_tile(&t, !r);
     }
 }
 

@@ -1,10 +1,11 @@
 // Pools and depthwise convolutions: reductions over a few whole rows of channels.
 #include "cpu/epilogue.h"
 
-enum { MOST_TAPS = 128, BLOCK_ROWS = 56, PIECE = 256 };
+enum { MOST_TAPS = 128, BLOCK_ROWS = 112, PIECE = 256 };
 
 typedef struct {
   row_source source;
+  epilogue epilogue;
   float fill;
   float *weights; // a row of channels for each tap, or NULL
 } window;
@@ -30,8 +31,11 @@ static void run_block(void *argument, int64_t task, int thread) {
     // A last piece that is too short for a vector overlaps the one before it.
     int64_t first = position[k->shape.count - 1] = min64(column, columns - LANES), count = min64(piece, columns - first);
     matrix weights = {details->weights ? details->weights + first : NULL, columns};
-    launch->kernel->set->window(&(window_block){k->node->op, pointers, end - start, job->walk.taps, first, weights, sums}, end - start, count);
-    epilogue_run(launch, w, false, position, start, end, count, sums);
+    window_block block = {k->node->op, pointers, end - start, job->walk.taps, first, weights,
+                          {sums, epilogue_bias(&details->epilogue, launch, position, count, NULL)}};
+    bool stores = epilogue_take_over(&details->epilogue, launch, position, start, end, &block.to);
+    launch->kernel->set->window(&block, end - start, count);
+    if (!stores) epilogue_run(launch, w, false, position, start, end, count, sums);
   }
 }
 
@@ -86,7 +90,7 @@ static bool try_rows(cpu_kernel *k, const ir_window *found) {
   window w = {.fill = found->fill, .weights = found->weight ? pack_weights(source, found->weight) : NULL};
   if (found->weight && !w.weights) return false;
   w.source = walk_compile(k, operand, bounds, found->margins.count, source->reduced.count);
-  cpu_compile_stores(k);
+  w.epilogue = epilogue_compile(k, NULL);
   k->details = arena_copy(k->sizes->slots.arena, &w, 1, sizeof w);
   k->run = run;
   return true;

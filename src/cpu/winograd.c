@@ -5,7 +5,7 @@
 #include "cpu/contract.h"
 
 enum { TILE = 4, MOST_POINTS = 8, MOST_TILES = 96, MOST_DILATION = 24, MOST_OUTER_TAPS = 49 };
-enum { MOST_SUMS = 112 << 10, LARGEST_WEIGHTS = 16 << 20 };
+enum { MOST_WANTED = 4 * MOST_LINES, MOST_SUMS = 112 << 10, LARGEST_WEIGHTS = 16 << 20 };
 
 // With one more at infinity. These amplify rounding errors least: 3 to 6 times.
 static const double POINTS[][MOST_POINTS] = {
@@ -108,13 +108,30 @@ static void transform_inputs(const block *b, int64_t channel, int64_t count) {
   }
 }
 
-static line_list list_lines(block *b, int64_t columns) {
-  int64_t count = 0;
+static line_list list_stores(block *b, int64_t columns, int64_t count) {
   for (int64_t line = 0; line < b->lines; line++) {
     seek_line(b, line);
-    count += tile_list_lines(&b->worker->stores, b->position, b->outputs, columns, b->wanted + count, 2L * MOST_LINES - count);
+    count += tile_list_lines(&b->worker->stores, b->position, b->outputs, columns, b->wanted + count, MOST_WANTED - count);
   }
   return (line_list){b->wanted, b->wanted + count};
+}
+
+// The inputs of the next chunk of channels, or of the first chunk of the block that is likely next.
+static int64_t list_inputs(const block *b, int64_t channel) {
+  const winograd_job *job = b->job;
+  const winograd *w = job->w;
+  const cpu_launch *launch = job->launch;
+  int64_t stride = walk_stride(launch, w->lines.forms, job->along), shift = channel, count = 0;
+  if (channel >= w->channels) {
+    bool is_last = b->start + b->outputs == job->length && job->along > launch->kernel->source->batch_axes;
+    shift = is_last ? b->lines * walk_stride(launch, w->lines.forms, job->along - 1) - b->start * stride : b->outputs * stride;
+  }
+  uintptr_t data = (uintptr_t)launch->addresses[w->lines.buffer];
+  for (const input_line *line = b->slots; line < b->slots + b->used_slots; line++)
+    for (int64_t at = line->first; at < line->end && count + w->chunk / LANES <= MOST_WANTED / 2; at++)
+      for (int64_t c = 0; c < w->chunk; c += LANES)
+        b->wanted[count++] = (const void *)(data + (uintptr_t)(line->address + at * stride + shift + c) * sizeof(float));
+  return count;
 }
 
 static void finish_panel(block *b, const float *sums, int64_t columns) {
@@ -144,7 +161,7 @@ static const float *weights_at(const block *b, int64_t panel, int64_t channel) {
   return w->packed + ((b->batch * b->job->panels + panel) * w->channels + channel) * each;
 }
 
-static void multiply_panel(block *b, int64_t panel, int64_t channel, float *sums, const float *next) {
+static void multiply_panel(block *b, int64_t panel, int64_t channel, float *sums, const float *next, bool is_last) {
   const winograd_job *job = b->job;
   const winograd *w = job->w;
   const matrix_kernel *kernel = job->c->kernel;
@@ -152,11 +169,12 @@ static void multiply_panel(block *b, int64_t panel, int64_t channel, float *sums
   int64_t columns = min64(kernel->width, job->columns - panel * kernel->width), size = taps * count * kernel->width;
   b->position[job->along + 1] = panel * kernel->width;
   bool ends = channel + count == w->channels;
-  line_list wanted = ends ? list_lines(b, columns) : (line_list){0};
+  int64_t listed = is_last ? list_inputs(b, channel + count) : 0;
+  line_list wanted = ends ? list_stores(b, columns, listed) : (line_list){b->wanted, b->wanted + listed};
   for (int point = 0; point < w->points; point++) {
     matrix held = {sums + point * job->sums_pitch, kernel->width};
-    matrix_block part = {b->pointers, rows, taps, count, 1, point * job->point_pitch, weights_at(b, panel, channel) + point * size, held, .lines = wanted};
-    if (channel) part.first = held;
+    matrix_block part = {b->pointers, rows, taps, count, 1, point * job->point_pitch, weights_at(b, panel, channel) + point * size, {held}, .lines = wanted};
+    if (channel) part.to.first = held;
     cpu_multiply(kernel, &part, rows, point + 1 < w->points ? part.panel + size : next);
     wanted = part.lines;
   }
@@ -171,7 +189,7 @@ static void lay_out(block *b, cpu_layout *layout) {
   b->sums = cpu_take(layout, held * w->points * job->sums_pitch, sizeof(float));
   b->results = cpu_take(layout, TILE_ELEMENTS + TILE * w->dilation * width + LANES, sizeof(float));
   b->spare = cpu_take(layout, width, sizeof(float));
-  b->wanted = (const void **)cpu_take(layout, 2L * MOST_LINES, sizeof(void *));
+  b->wanted = (const void **)cpu_take(layout, MOST_WANTED, sizeof(void *));
   b->pointers = (const float **)cpu_take(layout, job->slots * w->groups * job->segment, sizeof(float *));
   b->slots = cpu_take(layout, job->slots, sizeof *b->slots);
 }
@@ -196,7 +214,7 @@ static void run_block(void *argument, int64_t task, int thread) {
     transform_inputs(&b, channel, min64(w->chunk, w->channels - channel));
     for (int64_t panel = first; panel <= last; panel++) {
       const float *next = panel < last ? weights_at(&b, panel + 1, channel) : weights_at(&b, first, channel + w->chunk < w->channels ? channel + w->chunk : 0);
-      multiply_panel(&b, panel, channel, b.sums + (w->channels > w->chunk ? (panel - first) * w->points * job->sums_pitch : 0), next);
+      multiply_panel(&b, panel, channel, b.sums + (w->channels > w->chunk ? (panel - first) * w->points * job->sums_pitch : 0), next, panel == last);
     }
   }
 }

@@ -109,6 +109,7 @@ typedef struct {
   // runs of this many bytes. With 0, A need only be contiguous, and B may have any strides.
   int operand_bytes;
   bool products_transpose; // whether a contraction stores in any order at little cost
+  bool queries_adjoin;     // whether attention would read a mask along its queries
   // Per input of the main graph, or NULL. If set, the first stage has only what follows from these
   // and from the inputs' sizes, and makes no output.
   const bool *steady_inputs;

@@ -79,8 +79,11 @@ static void group_others(nest *n, const loop_kernel *k) {
   bool along = k->kind == IR_SCAN || k->kind == IR_NORMALIZE;
   sym load = lower_main_load(k->value ? k->value : k->stores.items[0].value, ~0U);
   arena *a = k->node->graph->module->arena;
-  EACH(store, k->stores) PUSH(a, n->bulk, store->address);
-  if (load) PUSH(a, n->bulk, load->args[0]);
+  // The bounds of a window must stay affine.
+  ir_window w;
+  bool has_bounds = k->kind == IR_REDUCE && ir_match_window(k->node->op, k->value, &w) && w.margins.count && k->reduced.count > 1;
+  EACH(store, k->stores) if (!has_bounds) PUSH(a, n->bulk, store->address);
+  if (load && !has_bounds) PUSH(a, n->bulk, load->args[0]);
   int count = k->shape.count - along, order[MAX_AXES];
   // Updates to one place must be applied in their own order.
   lower_sort_axes(k->kind == IR_SCATTER ? sym_int(k->stores.items[0].address->pool, 0)

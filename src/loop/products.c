@@ -219,4 +219,7 @@ void lower_note_operands(lowering *l, const ir_node *x) {
   wish_contiguous(l, x->exprs.items[1], inner);
   wish_contiguous(l, x->exprs.items[2], inner);
   wish_contiguous(l, x->exprs.items[3], x->shape.count - 1);
+  sym_list masks = {0};
+  if (l->options->queries_adjoin) sym_collect(x->exprs.items[0], SYM_LOAD, &masks);
+  EACH(mask, masks) wish_contiguous(l, *mask, x->shape.count - 2);
 }

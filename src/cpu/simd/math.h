@@ -60,6 +60,27 @@ ALWAYS_INLINE float fast_tanh(float x) {
   return copysignf(e / (e + 2), x);
 }
 
+// x is 2^n * (1 + f), with 1 + f from sqrt(1/2) to sqrt(2). With s = f / (2 + f), the logarithm of
+// that is 2 * atanh(s), by its series.
+ALWAYS_INLINE float fast_log(float x) {
+  bool is_tiny = x < 0x1p-126F;
+  uint32_t bits = float_bits(is_tiny ? x * 0x1p23F : x), shifted = bits - float_bits((float)M_SQRT1_2);
+  float n = (float)((int32_t)shifted >> 23) - (is_tiny ? 23.0F : 0), f = float_from_bits(bits - (shifted & 0xFF800000U)) - 1;
+  float s = f / (2 + f), z = s * s, half_square = 0.5F * f * f;
+  float rest = z * (2.0F / 3 + z * (2.0F / 5 + z * (2.0F / 7 + z * (2.0F / 9))));
+  float value = n * 0.693359375F + (f - (half_square - (s * (half_square + rest) - n * 2.12194440e-4F)));
+  value = x == 0 ? -INFINITY : value;
+  value = x < INFINITY ? value : x;
+  return x < 0 ? NAN : value;
+}
+
+// What rounding 1 + x loses is added back.
+ALWAYS_INLINE float fast_log1p(float x) {
+  float whole = 1 + x, lost = (x - (whole - 1)) / whole;
+  float value = fast_log(whole) + (fabsf(lost) < 1 ? lost : 0);
+  return whole == 1 ? x : value;
+}
+
 // Near 0, x times a polynomial in x^2. Further out, 1 - e^(a polynomial in |x|).
 // Both are least-squares fits at Chebyshev points.
 ALWAYS_INLINE float fast_erf(float x) {

@@ -1,7 +1,5 @@
 // The micro-kernel of every product: a block of C held in registers while A and B stream by.
-#include "cpu/simd/set.h"
-
-enum { MOST_ROWS = 8, MOST_VECTORS = 4 };
+#include "cpu/simd/sums.h"
 
 typedef uint64_t vector_pairs __attribute__((vector_size(sizeof(vector))));
 
@@ -50,30 +48,6 @@ ALWAYS_INLINE void add_products(vector sums[][MOST_VECTORS], matrix_block *block
   block->lines.next = line;
 }
 
-ALWAYS_INLINE void add_matrix(vector sums[][MOST_VECTORS], matrix *m, kernel_shape s) {
-  if (!m->data) return;
-  UNROLLED(int r = 0; r < s.height; r++, m->data += m->pitch)
-    UNROLLED(int v = 0; v < s.vectors; v++) sums[r][v] += ((const vector *)m->data)[v];
-}
-
-// A NaN stays.
-ALWAYS_INLINE void store_vectors(vector sums[][MOST_VECTORS], matrix_block *block, kernel_shape s) {
-  matrix first = block->first, second = block->second, c = block->c;
-  add_matrix(sums, &first, s);
-  add_matrix(sums, &second, s);
-  vector least = vector_of(block->least), most = vector_of(block->most);
-  if (block->clamps) {
-    UNROLLED(int r = 0; r < s.height; r++)
-      UNROLLED(int v = 0; v < s.vectors; v++) {
-        vector raised = vector_select(sums[r][v] <= least, least, sums[r][v]);
-        sums[r][v] = vector_select(raised >= most, most, raised);
-      }
-  }
-  UNROLLED(int r = 0; r < s.height; r++, c.data += c.pitch)
-    UNROLLED(int v = 0; v < s.vectors; v++) ((vector *)c.data)[v] = sums[r][v];
-  block->first = first, block->second = second, block->c = c;
-}
-
 // Each column has `terms` lanes. Only `first` is added.
 ALWAYS_INLINE void store_folded(vector sums[][MOST_VECTORS], matrix_block *block, kernel_shape s) {
   float all[MOST_ROWS * WIDTH];
@@ -84,10 +58,10 @@ ALWAYS_INLINE void store_folded(vector sums[][MOST_VECTORS], matrix_block *block
 #pragma omp simd
     for (int at = 0; at < count; at++) all[at] = all[2 * at] + all[2 * at + 1];
   }
-  for (int r = 0; block->first.data && r < s.height; r++, block->first.data += block->first.pitch)
-    for (int at = 0; at < width; at++) all[r * width + at] += block->first.data[at];
-  for (int r = 0; r < s.height; r++, block->c.data += block->c.pitch)
-    memcpy(block->c.data, &all[(ptrdiff_t)r * width], (size_t)width * sizeof(float));
+  for (int r = 0; block->to.first.data && r < s.height; r++, block->to.first.data += block->to.first.pitch)
+    for (int at = 0; at < width; at++) all[r * width + at] += block->to.first.data[at];
+  for (int r = 0; r < s.height; r++, block->to.c.data += block->to.c.pitch)
+    memcpy(block->to.c.data, &all[(ptrdiff_t)r * width], (size_t)width * sizeof(float));
 }
 
 ALWAYS_INLINE void multiply(matrix_block *block, int64_t strips, kernel_shape s) {
@@ -96,7 +70,7 @@ ALWAYS_INLINE void multiply(matrix_block *block, int64_t strips, kernel_shape s)
     UNROLLED(int r = 0; r < s.height; r++)
       UNROLLED(int v = 0; v < s.vectors; v++) sums[r][v] = (vector){0};
     add_products(sums, block, s);
-    if (s.terms == 1) store_vectors(sums, block, s);
+    if (s.terms == 1) store_sums(sums, &block->to, s.height, s.vectors);
     else store_folded(sums, block, s);
   }
 }

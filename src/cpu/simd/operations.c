@@ -1,6 +1,23 @@
 // A vector loop for each scalar operation.
-#include "cpu/simd/loop.h"
 #include "cpu/simd/math.h"
+
+// Operands may be the output, element for element.
+#define LOOP(name, Out, A, B, arity, value)                                           \
+  static void name(lanes out, const lanes *operands, int64_t rows, int64_t columns) { \
+    const lanes in[] = {operands[0], operands[(arity) > 1], operands[(arity) - 1]};   \
+    for (int64_t row = 0; row < rows; row++)                                          \
+      for (int64_t column = 0; column < columns; column += LANES) {                   \
+        const A *as = OPERAND(A, 0);                                                  \
+        const B *bs = OPERAND(B, 1), *cs = OPERAND(B, 2);                             \
+        __typeof__(Out) *results = (Out *)out.data + row * out.pitch + column;        \
+        EACH_LANE(lane) {                                                             \
+          A a = as[lane];                                                             \
+          B b = bs[lane], c = cs[lane];                                               \
+          (void)b, (void)c;                                                           \
+          results[lane] = (Out)(value);                                               \
+        }                                                                             \
+      }                                                                               \
+  }
 
 #define F64_LOOP(NAME, arity, value) LOOP(f64_##NAME, double, double, double, arity, value)
 #define F64_TEST(NAME, arity, value) LOOP(f64_##NAME, int64_t, double, double, arity, value)
@@ -22,7 +39,8 @@ INT_OPS(I64_LOOP)
 #define floor floorf
 #define ceil ceilf
 #define rint rintf
-#define log logf
+#define log fast_log
+#define log1p fast_log1p
 #define pow powf
 FLOAT_OPS(F32_LOOP) // NOLINT(performance-type-promotion-in-math-fn): rare ones go through double
 

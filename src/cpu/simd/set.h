@@ -30,6 +30,12 @@ ALWAYS_INLINE vector vector_select(vector_bits condition, vector yes, vector no)
   return (vector)(((vector_bits)yes & condition) | ((vector_bits)no & ~condition));
 }
 
+// A NaN in either is the result.
+ALWAYS_INLINE vector vector_max(vector a, vector b) { return vector_select((a > b) | (a != a), a, b); }
+
+// In a lanes_function: where operand k has the run at `row` and `column`.
+#define OPERAND(T, k) ((const T *)in[k].data + row * in[k].pitch + (column & in[k].mask))
+
 lanes_function *FOR_SET(simd_operation)(scalar_op op, dtype from, dtype to);
 lanes_function *FOR_SET(simd_pair)(scalar_op outer, scalar_op inner, bool swapped);
 void FOR_SET(simd_normalize)(ir_norm norm, float epsilon, float *row, int64_t length);
