@@ -55,6 +55,17 @@ static bool describe(sym load, const ir_axes *axes, strided *s) {
   return sym_is_const(flat);
 }
 
+static int64_t columns_of(const piece *p) {
+  return p->product->shape.at[p->product->shape.count - 1]->value.i;
+}
+
+// A map that reads only some of the columns may have a bias for only those.
+static bool covers(const strided *bias, int64_t columns) {
+  int64_t last = bias->start + bias->strides[0] * (columns - 1);
+  return min64(bias->start, last) >= 0 &&
+         max64(bias->start, last) < ir_static_size(&bias->constant->shape);
+}
+
 static void find_bias(const merger *m, piece *p) {
   const ir_nodes *readers = map_get(&m->readers, p->product);
   ir_node *x = readers && map_get_index(&m->uses, p->product) == 1 ? readers->items[0] : NULL;
@@ -68,6 +79,7 @@ static void find_bias(const merger *m, piece *p) {
     if (read->kind != SYM_LOAD || ir_source(read) != p->product || bias->kind != SYM_LOAD ||
         ir_source(bias)->type != x->type ||
         !describe(bias, &(ir_axes){1, {read->args[read->count - 1]}}, &found) ||
+        !covers(&found, columns_of(p)) ||
         ir_size(read->pool, &x->shape) != ir_size(read->pool, &p->product->shape))
       continue;
     p->result = x;
@@ -111,10 +123,6 @@ static bool can_join(const ir_node *a, const ir_node *b) {
   return a->exprs.items[0] == b->exprs.items[0] && a->padded == b->padded && a->after == b->after &&
          a->shape.count == b->shape.count && ir_same_axes(&a->reduced, &b->reduced) &&
          !memcmp(a->shape.at, b->shape.at, (size_t)(a->shape.count - 1) * sizeof(sym));
-}
-
-static int64_t columns_of(const piece *p) {
-  return p->product->shape.at[p->product->shape.count - 1]->value.i;
 }
 
 static void find_groups(const ir_graph *g, merger *m) {

@@ -38,6 +38,25 @@ def test_products_of_one_tensor_become_one(form, precision):
     assert kernels(check(data, calls, "cuda", precision, PRECISIONS[precision]))["matmul"] == 1
 
 
+@pytest.mark.parametrize("first", [0, 60])
+def test_a_bias_for_only_some_columns_is_not_read_for_all(first):
+    data = model(
+        "float[2, 8] x",
+        """p = MatMul(x, a) y = Softmax(p) q = MatMul(x, c) few = Slice(q, first, last, axis)
+        many = Expand(few, shape) biased = Add(many, b) z = Softmax(biased)""",
+        "y z",
+        a=normal(8, 8),
+        c=normal(8, 64),
+        b=normal(4),
+        first=[first],
+        last=[first + 4],
+        axis=[1],
+        shape=[16, 2, 4],
+    )
+    # Merging them would copy 64 elements of the bias.
+    assert kernels(check(data, [{"x": normal(2, 8)}], "cuda"))["matmul"] == 2
+
+
 NORMS = {
     "instance": "y = InstanceNormalization(x, s, b)",
     "group": """g = Reshape(x, groups) n = InstanceNormalization(g, two, two) whole = Shape(x)
