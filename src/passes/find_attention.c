@@ -38,12 +38,15 @@ static sym unless_nan(sym e) {
              : NULL;
 }
 
-// Q or K without its constant factor, by which `product` is multiplied instead.
+// Q or K without its constant factor, by which `product` is multiplied instead. A factor far from 1
+// stays, since it may be what brings the operand into the range of float16.
 static sym without_scale(sym load, sym *product) {
+  enum { LARGEST = 64 };
   sym inner = ir_is_view(ir_source(load)) ? ir_source(load)->exprs.items[0] : NULL, scale;
   ir_node *scaled = ir_source(inner ? inner : load);
   sym plain = pass_scaled_load(scaled, &scale);
-  if (!plain || !isnormal((float)scale->value.f)) return load;
+  if (!plain || !(fabs(scale->value.f) <= LARGEST) || fabs(scale->value.f) * LARGEST < 1)
+    return load;
   ir_axes index = ir_load_index(inner ? inner : load);
   const ir_node *operand = ir_source(load);
   ir_node *view = ir_map(operand->graph, operand->type, &operand->shape,

@@ -103,6 +103,19 @@ def test_attention_as_pytorch_exports_it_is_one_kernel(device, precision):
     assert found["attention"] == 1 and "softmax" not in found and "matmul" not in found
 
 
+@pytest.mark.parametrize("factor", [1e-6, 1e8])
+def test_a_factor_that_brings_queries_into_range_is_applied_before_rounding(factor):
+    data = model(
+        HEADS,
+        """kt = Transpose<perm=[0, 1, 3, 2]>(k) qs = Mul(q, factor) s = MatMul(qs, kt)
+        p = Softmax(s) y = MatMul(p, v)""",
+        factor=factor,
+    )
+    inputs = heads(2, 5, 70)
+    inputs["q"] *= 0.25 / factor
+    assert kernels(check(data, [inputs], "cuda", "fp16", PRECISIONS["fp16"]))["attention"] == 1
+
+
 def test_a_mask_made_from_two_vectors_is_never_stored():
     data = model(
         HEADS + ", float[B, 1, T, 1] rows, float[B, 1, 1, S] columns",
