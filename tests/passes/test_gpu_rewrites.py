@@ -38,6 +38,25 @@ def test_products_of_one_tensor_become_one(form, precision):
     assert kernels(check(data, calls, "cuda", precision, PRECISIONS[precision]))["matmul"] == 1
 
 
+@pytest.mark.parametrize("first", [0, 60])
+def test_a_bias_for_only_some_columns_is_not_read_for_all(first):
+    data = model(
+        "float[2, 8] x",
+        """p = MatMul(x, a) y = Softmax(p) q = MatMul(x, c) few = Slice(q, first, last, axis)
+        many = Expand(few, shape) biased = Add(many, b) z = Softmax(biased)""",
+        "y z",
+        a=normal(8, 8),
+        c=normal(8, 64),
+        b=normal(4),
+        first=[first],
+        last=[first + 4],
+        axis=[1],
+        shape=[16, 2, 4],
+    )
+    # Merging them would copy 64 elements of the bias.
+    assert kernels(check(data, [{"x": normal(2, 8)}], "cuda"))["matmul"] == 2
+
+
 NORMS = {
     "instance": "y = InstanceNormalization(x, s, b)",
     "group": """g = Reshape(x, groups) n = InstanceNormalization(g, two, two) whole = Shape(x)
@@ -82,6 +101,19 @@ def test_attention_as_pytorch_exports_it_is_one_kernel(device, precision):
         calls.append(heads(batch, queries, keys) | {"seen": seen})
     found = kernels(check(data, calls, device, precision, PRECISIONS[precision]))
     assert found["attention"] == 1 and "softmax" not in found and "matmul" not in found
+
+
+@pytest.mark.parametrize("factor", [1e-6, 1e8])
+def test_a_factor_that_brings_queries_into_range_is_applied_before_rounding(factor):
+    data = model(
+        HEADS,
+        """kt = Transpose<perm=[0, 1, 3, 2]>(k) qs = Mul(q, factor) s = MatMul(qs, kt)
+        p = Softmax(s) y = MatMul(p, v)""",
+        factor=factor,
+    )
+    inputs = heads(2, 5, 70)
+    inputs["q"] *= 0.25 / factor
+    assert kernels(check(data, [inputs], "cuda", "fp16", PRECISIONS["fp16"]))["attention"] == 1
 
 
 def test_a_mask_made_from_two_vectors_is_never_stored():
