@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { BLOCK_BYTES = 64 << 10 };
+enum { BLOCK_BYTES = 64 << 10, SCRATCH_BYTES = 1 << 20 };
 
 struct arena_block {
   struct arena_block *previous;
@@ -42,6 +42,7 @@ void fail(status_code code, const char *format, ...) {
 static char *add_block(arena *a, size_t total) {
   struct arena_block *block = calloc(1, sizeof *block + total);
   if (!block) fail(STATUS_MEMORY, "out of memory: could not allocate %zu bytes", total);
+  if (a->owner) a = a->owner;
   block->previous = a->blocks;
   a->blocks = block;
   return (char *)(block + 1);
@@ -89,6 +90,17 @@ void arena_free(arena *a) {
     free(block);
   }
   *a = (arena){0};
+}
+
+arena *scratch_enter(scratch_arena *s, arena *owner) {
+  if (!s->start) s->start = arena_alloc(owner, SCRATCH_BYTES, 1);
+  if (!s->users++) s->arena = (arena){NULL, s->start, s->start + SCRATCH_BYTES, owner};
+  return &s->arena;
+}
+
+void scratch_leave(scratch_arena *s) {
+  if (--s->users) return;
+  memset(s->start, 0, s->arena.end == s->start + SCRATCH_BYTES ? (size_t)(s->arena.next - s->start) : SCRATCH_BYTES);
 }
 
 void *list_grow(arena *a, void *items, int count, int *capacity, size_t size) {

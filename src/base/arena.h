@@ -13,10 +13,22 @@
 #include "base/status.h"
 
 // Starts zeroed. One thread at a time.
-typedef struct {
+typedef struct arena {
   struct arena_block *blocks;
   char *next, *end;
+  struct arena *owner; // of its blocks, if not itself
 } arena;
+
+// For what is needed only briefly. Its memory is used again once every user has left; until then,
+// and beyond its size, it takes more from `owner`. Starts zeroed.
+typedef struct {
+  arena arena;
+  char *start;
+  int users;
+} scratch_arena;
+
+arena *scratch_enter(scratch_arena *s, arena *owner);
+void scratch_leave(scratch_arena *s);
 
 // Calls `work(argument)`. Returns what it failed with, or NULL. Calls may nest.
 status *arena_try(void (*work)(void *), void *argument);

@@ -10,6 +10,24 @@
 status *file_map(const char *path, bytes *contents, struct stat *info);
 void file_unmap(bytes contents);
 
+// A file that stays mapped while an engine lives.
+typedef struct {
+  bytes contents;
+  const char *path; // absolute
+  struct stat info;
+  bool may_change; // people export over their ONNX files, so runs must not read those
+} mapped_file;
+
+typedef LIST(mapped_file) mapped_files;
+
+// The one that holds `data`, or NULL.
+const mapped_file *files_find(const mapped_files *files, const void *data);
+// Fails if one has been written to since it was mapped. Deleting or replacing it does no harm.
+status *files_check(const mapped_files *files);
+// Lets the system take back the whole pages in a range. Those of a file are read again if needed,
+// and any others become zeros.
+void memory_let_go(const void *data, size_t size);
+
 // Writes the pieces under a temporary name and renames it: a reader sees the old file or the new.
 status *file_replace(const char *path, const bytes *pieces, int count, mode_t mode);
 

@@ -2,8 +2,6 @@
 // the terms at a time, so that the block's part stays in the second cache.
 #include "cpu/contract.h"
 
-#include <sys/mman.h>
-
 enum { MOST_ROWS = 144, PART = 512, MOST_SUMS = 96 << 10, SHORT_ROW = 32, LEAST_BLOCK_WORK = 1 << 18 };
 
 typedef struct {
@@ -39,7 +37,7 @@ static void pack_panel(void *argument, int64_t task, int thread) {
   int64_t position[MAX_AXES] = {0}, length = launch->extents[inner];
   position[column] = task % job->panels * width;
   if (k->weights) {
-    pack_constant(job->c, task / job->panels, position[column], panel);
+    winograd_unpack(job->c, task / job->panels, position[column], panel);
     return;
   }
   cpu_seek(launch, 0, k->batch_axes, task / job->panels, position);
@@ -143,19 +141,24 @@ status *contract_directly(cpu_launch *launch) {
   return NULL;
 }
 
-float *contract_weight_memory(arena *a, int64_t count) {
-  enum { PAGE = 4096 };
-  float *memory = NEW(a, float, count);
-  // Weights stream through the caches in every run, and the prefetchers stop at a page's end.
-  int64_t before = (int64_t)(-(uintptr_t)memory % PAGE), size = count * (int64_t)sizeof *memory - before;
-  if (size >= 2 << 20) madvise((char *)memory + before, (size_t)(size / PAGE * PAGE), MADV_HUGEPAGE);
-  return memory;
+bool contract_weight_memory(const cpu_kernel *k, const contraction *c, int form, int64_t count, float **memory) {
+  arena *a = k->sizes->slots.arena;
+  text key = loop_weights_key(a, &c->weights);
+  text_append(&key, (int64_t[]){form, count, c->kernel->width, c->kernel->terms}, 4 * sizeof(int64_t));
+  for (const packed_weights *p = k->packed; p; p = p->earlier) {
+    *memory = map_get_bytes(&p->by_key, key.data, key.size);
+    if (*memory) return false;
+  }
+  *memory = NEW(a, float, count);
+  map_put_bytes(&k->packed->by_key, key.data, key.size, *memory);
+  return true;
 }
 
-static const float *pack_weights(arena *a, const contraction *c) {
+static const float *pack_weights(const cpu_kernel *k, const contraction *c) {
   const loop_weights *w = &c->weights;
   int64_t width = c->kernel->width, panels = ceil_div(w->columns, width), size = w->taps * w->inner * width;
-  float *packed = contract_weight_memory(a, w->batches * panels * size);
+  float *packed;
+  if (!contract_weight_memory(k, c, 0, w->batches * panels * size, &packed)) return packed;
   for (int64_t at = 0; at < w->batches * panels; at++) pack_constant(c, at / panels, at % panels * width, packed + at * size);
   return packed;
 }
@@ -181,7 +184,7 @@ void cpu_compile_contract(cpu_kernel *k) {
   if (source->weights) {
     c->weights = loop_describe_weights(source);
     c->winograd = winograd_compile(k, c);
-    if (!c->winograd) c->packed = pack_weights(a, c);
+    if (!c->winograd) c->packed = pack_weights(k, c);
   } else {
     c->b = walk_compile_form(k, source->b.address);
   }

@@ -21,7 +21,11 @@ status *contract_directly(cpu_launch *launch);
 const struct winograd *winograd_compile(const cpu_kernel *k, const contraction *c);
 status *winograd_run(cpu_launch *launch);
 
-// Memory from the arena for packed weights.
-float *contract_weight_memory(arena *a, int64_t count);
+// Packs one panel of the weights as contract_directly takes them, from Winograd's form.
+void winograd_unpack(const contraction *c, int64_t batch, int64_t first_column, float *panel);
+
+// Sets the memory for `count` floats of weights in the layout that `form` stands for. Returns true
+// if it is new, and false if it already holds them.
+bool contract_weight_memory(const cpu_kernel *k, const contraction *c, int form, int64_t count, float **memory);
 
 #endif

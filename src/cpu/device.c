@@ -12,6 +12,7 @@ typedef struct {
   device base;
   const simd *set;
   pool *pool;
+  const packed_weights *packed; // of the last variant that was built
 } cpu_device;
 
 static void compile_kernel(cpu_kernel *k) {
@@ -30,27 +31,51 @@ static void compile_kernel(cpu_kernel *k) {
   }
 }
 
+// Runs read a constant where it lies, unless it is not aligned or its file may be written to.
+static void keep_constant(plan *p, const loop_buffer *b) {
+  ir_node *x = (ir_node *)b->node;
+  size_t size = dtype_size(b->type);
+  const mapped_file *file = files_find(p->module->files, x->data);
+  if ((uintptr_t)x->data % size || (file && file->may_change)) {
+    const void *copy = arena_copy(p->module->arena, x->data, (size_t)b->length->value.i, size);
+    ir_let_go(x, false);
+    x->data = copy;
+    x->owns_data = true;
+  }
+  p->addresses[b->id] = x->data;
+}
+
+// By node: the last kernel that packs it, or the plan if runs read it too.
+static map find_last_uses(plan *p) {
+  map uses = {.arena = p->module->arena};
+  EACH(segment, p->segments)
+    EACH(k, (*segment)->stage->kernels)
+      if ((*k)->weights) map_put(&uses, (*k)->b.buffer->node, *k);
+  EACH(b, p->constants) map_put(&uses, (*b)->node, p);
+  return uses;
+}
+
+static void compile_segment(const cpu_device *d, plan_segment *s, packed_weights *packed, const map *last_uses) {
+  cpu_kernel *kernels = NEW(last_uses->arena, cpu_kernel, s->stage->kernels.count);
+  for (int at = 0; at < s->stage->kernels.count; at++) {
+    const loop_kernel *k = s->stage->kernels.items[at];
+    kernels[at] = (cpu_kernel){d->set, &s->sizes, k, packed};
+    compile_kernel(&kernels[at]);
+    if (k->weights) ir_let_go(k->b.buffer->node, map_get(last_uses, k->b.buffer->node) == k);
+  }
+  s->code = kernels;
+}
+
 static void build(device *base, plan *p, device_code **code) {
+  cpu_device *d = (cpu_device *)base;
   *code = NULL;
-  arena *a = p->module->arena;
-  EACH(constant, p->constants) {
-    const loop_buffer *b = *constant;
-    size_t size = dtype_size(b->type);
-    bool aligned = (uintptr_t)b->node->data % size == 0;
-    p->addresses[b->id] =
-        aligned ? b->node->data : arena_copy(a, b->node->data, (size_t)b->length->value.i, size);
-  }
-  if (base->lowering.plain) return;
-  EACH(segment, p->segments) {
-    const loop_stage *stage = (*segment)->stage;
-    cpu_kernel *kernels = NEW(a, cpu_kernel, stage->kernels.count);
-    for (int k = 0; k < stage->kernels.count; k++) {
-      kernels[k] =
-          (cpu_kernel){((cpu_device *)base)->set, &(*segment)->sizes, stage->kernels.items[k]};
-      compile_kernel(&kernels[k]);
-    }
-    (*segment)->code = kernels;
-  }
+  packed_weights *packed = NEW(p->module->arena, packed_weights, 1);
+  *packed = (packed_weights){{.arena = p->module->arena}, d->packed};
+  map last_uses = find_last_uses(p);
+  EACH(segment, p->segments)
+    if (!base->lowering.plain) compile_segment(d, *segment, packed, &last_uses);
+  EACH(b, p->constants) keep_constant(p, *b);
+  d->packed = packed;
 }
 
 static status *run_kernel(cpu_queue *q, const cpu_kernel *k, const device_call *call) {

@@ -7,10 +7,17 @@
 
 typedef struct cpu_launch cpu_launch;
 
+// The weights that a variant has packed. Those of earlier variants outlive it, and are shared.
+typedef struct packed_weights {
+  map by_key;
+  const struct packed_weights *earlier;
+} packed_weights;
+
 typedef struct {
   const simd *set;
   size_table *sizes;
   const loop_kernel *source;
+  packed_weights *packed;
   int extent_slots[MAX_AXES];
   tile_program *value, *stores;
   const void *details; // of its kind

@@ -285,7 +285,27 @@ static void make_transforms(winograd *w) {
   for (int k = 0; k < TILE; k++) w->of_sums[k * (w->points + 1) + w->points] = 1;
 }
 
-// One row of a panel for each point, `pitch` apart.
+// A panel's row for each point.
+static matrix rows_at(const winograd *w, const float *packed, int64_t width, int64_t panel, int64_t group, int64_t channel) {
+  int64_t groups = w->outer_taps * w->groups, first = channel / w->chunk * w->chunk, count = min64(w->chunk, w->channels - first);
+  int64_t row = (panel * w->channels + first) * w->points * groups + group * count + channel - first;
+  return (matrix){(float *)packed + row * width, groups * count * width};
+}
+
+// A tap is what a tile's first output is when just that input is 1.
+void winograd_unpack(const contraction *c, int64_t batch, int64_t first_column, float *panel) {
+  const winograd *w = c->winograd;
+  int64_t width = c->kernel->width, taps = c->weights.taps / w->outer_taps;
+  int64_t number = batch * ceil_div(c->weights.columns, width) + first_column / width;
+  for (int64_t tap = 0; tap < c->weights.taps; tap++)
+    for (int64_t channel = 0; channel < w->channels; channel++, panel += width) {
+      matrix rows = rows_at(w, w->packed, width, number, tap / taps * w->groups + tap % taps / w->group, channel);
+      memset(panel, 0, (size_t)width * sizeof *panel);
+      for (int64_t p = 0; p + 1 < w->points; p++)
+        for (int64_t at = 0; at < width; at++) panel[at] += w->of_inputs[p * w->points + tap % taps % w->group] * rows.data[p * rows.pitch + at];
+    }
+}
+
 static void pack_row(const winograd *w, const contraction *c, int64_t panel, int64_t group, int64_t channel, matrix out) {
   const loop_weights *source = &c->weights;
   int64_t width = c->kernel->width, panels = ceil_div(source->columns, width), first = panel % panels * width;
@@ -302,17 +322,15 @@ static void pack_row(const winograd *w, const contraction *c, int64_t panel, int
   }
 }
 
-static const float *pack_weights(arena *a, const winograd *w, const contraction *c) {
+static const float *pack_weights(const cpu_kernel *k, const winograd *w, const contraction *c) {
   int64_t width = c->kernel->width, groups = w->outer_taps * w->groups;
   int64_t panels = c->weights.batches * ceil_div(c->weights.columns, width);
-  float *packed = contract_weight_memory(a, panels * w->channels * w->points * groups * width);
+  float *packed;
+  if (!contract_weight_memory(k, c, (int)w->outer_taps, panels * w->channels * w->points * groups * width, &packed)) return packed;
   for (int64_t panel = 0; panel < panels; panel++)
-    for (int64_t channel = 0; channel < w->channels; channel++) {
-      int64_t first = channel / w->chunk * w->chunk, count = min64(w->chunk, w->channels - first);
-      float *chunk = packed + (panel * w->channels + first) * w->points * groups * width;
+    for (int64_t channel = 0; channel < w->channels; channel++)
       for (int64_t group = 0; group < groups; group++)
-        pack_row(w, c, panel, group, channel, (matrix){chunk + (group * count + channel - first) * width, groups * count * width});
-    }
+        pack_row(w, c, panel, group, channel, rows_at(w, packed, width, panel, group, channel));
   return packed;
 }
 
@@ -324,7 +342,7 @@ static bool is_worthwhile(const winograd *w, const contraction *c, const loop_ke
   int64_t direct = length * source->taps, each = w->points * w->groups * w->outer_taps;
   for (int axis = k->batch_axes; axis < along; axis++) length *= sym_is_const(k->shape.at[axis]) ? min64(k->shape.at[axis]->hi, 8) : 1;
   return source->inner >= 16 && source->columns >= 16 && length >= 96 && 4 * tiles * each <= 3 * direct &&
-         each * source->inner * source->columns * 4 <= LARGEST_WEIGHTS;
+         each * source->inner * source->columns * 4 <= (w->outer_taps > 1 ? LARGEST_WEIGHTS : LARGEST_WEIGHTS / 2);
 }
 
 const winograd *winograd_compile(const cpu_kernel *k, const contraction *c) {
@@ -345,6 +363,6 @@ const winograd *winograd_compile(const cpu_kernel *k, const contraction *c) {
   w.mix_inputs = k->set->mixer(w.points, w.points);
   w.mix_sums = k->set->mixer(TILE, w.points + 1);
   make_transforms(&w);
-  w.packed = pack_weights(k->sizes->slots.arena, &w, c);
+  w.packed = pack_weights(k, &w, c);
   return arena_copy(k->sizes->slots.arena, &w, 1, sizeof w);
 }

@@ -1,5 +1,7 @@
 #include "cuda/weights.h"
 
+#include <math.h>
+
 enum { CHUNK = 16 };
 
 typedef struct {
@@ -13,26 +15,29 @@ typedef struct {
 
 text weights_key(arena *a, const loop_kernel *k, const weight_layout *layout) {
   loop_weights w = loop_describe_weights(k);
-  int64_t head[] = {(int64_t)(uintptr_t)w.data,
-                    w.type,
-                    k->a.buffer->type,
-                    w.taps,
-                    w.inner,
-                    w.columns,
-                    w.inner_stride,
-                    w.column_stride};
-  text key = {.arena = a};
-  text_append(&key, head, sizeof head);
+  text key = loop_weights_key(a, &w);
+  text_append(&key, &k->a.buffer->type, sizeof(dtype));
   text_append(&key, layout, sizeof *layout);
-  text_append(&key, w.batch_offsets, (size_t)w.batches * sizeof(int64_t));
-  text_append(&key, w.tap_offsets, (size_t)w.taps * sizeof(int64_t));
   return key;
+}
+
+static float rounded(dtype type, float x) {
+  if (type == DTYPE_F16) return half_to_float(half_from_float(saturate(x, HALF_LARGEST)));
+  return type == DTYPE_BF16 ? bfloat_to_float(bfloat_from_float(saturate(x, BFLOAT_LARGEST))) : x;
 }
 
 static void read_column(const pack_job *job, int64_t batch, int64_t column, float *out) {
   loop_weights w = job->source;
   for (int64_t tap = 0; tap < w.taps; tap++, out += job->tap_pitch)
     for (int64_t inner = 0; inner < w.inner; inner++) out[inner] = loop_weight(&w, batch, tap, inner, column);
+  // A tap that pads the count reads the last one's input. It shares the weight, since a zero would
+  // turn an infinity into a NaN.
+  float *last = out - job->tap_pitch;
+  for (int64_t inner = 0; job->layout.taps > w.taps && inner < w.inner; inner++) {
+    float whole = rounded(job->type, last[inner]);
+    last[inner] = rounded(job->type, whole / 2);
+    out[inner] = isinf(whole) ? whole : whole - last[inner];
+  }
 }
 
 static void write_chunk(dtype type, const float *from, void *to) {

@@ -10,10 +10,15 @@ typedef struct {
   variant *result;
 } build_job;
 
+static void let_go_of_files(const executable *e) {
+  EACH(file, *e->model->files) memory_let_go(file->contents.data, file->contents.size);
+}
+
 static void build(void *argument) {
   const build_job *job = argument;
   device *d = job->executable->device;
   ir_module *module = onnx_import(&job->result->arena, job->executable->model, job->witness);
+  let_go_of_files(job->executable);
   if (!d->lowering.plain)
     passes_run(module, &(pass_options){d->head_multiple, d->largest_head, d->ordinal >= 0,
                                        executable_fold});
@@ -21,6 +26,7 @@ static void build(void *argument) {
   lowering.steady_inputs = job->executable->steady_inputs;
   plan *p = plan_build(module, loop_lower(module, &lowering), (int)max64(d->lanes, 1));
   d->functions->build(d, p, &job->result->code);
+  let_go_of_files(job->executable);
   job->result->plan = p;
 }
 
@@ -37,6 +43,7 @@ static status *add_variant(executable *e, const witness *w) {
         "calls have changed this model's ranks, axes or branches in more than %d ways, "
         "which is the limit for one engine",
         MAX_VARIANTS);
+  TRY(files_check(e->model->files));
   build_job job = {e, w, &e->variants[e->count]};
   status *failure = arena_try(build, &job);
   if (failure)

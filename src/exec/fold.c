@@ -13,6 +13,7 @@ typedef struct {
 static void run_alone(void *argument) {
   fold_job *job = argument;
   ir_module module = *job->node->graph->module;
+  module.files = &(mapped_files){0}; // its sources are read at once, so they need no copy
   arena *a = module.arena;
   rule_set no_rules = rules_new(module.pool, NULL, NULL);
   module.main = ir_graph_new(&module, &no_rules);

@@ -7,6 +7,7 @@
 #ifndef PLIANT_IR_IR_H
 #define PLIANT_IR_IR_H
 
+#include "base/file.h"
 #include "sym/rules.h"
 
 // A shape, or an index into one. Starts zeroed.
@@ -67,6 +68,7 @@ struct ir_node {
   double epsilon;
   uint32_t padded;
   const void *data;          // of a constant: row-major, and not always aligned
+  bool owns_data;            // whether that data was made for this node alone
   const sym *elements;       // of a small tensor whose every element is a uniform expression
   const sym *variables;      // that hold its elements, once it has been read back
   const sym *size_variables; // of a yield or a carried input: per axis, one that it sets, or NULL
@@ -90,6 +92,7 @@ typedef struct {
   sym_pool *pool;
   sym seed;
   LIST(ir_site) sites;
+  const mapped_files *files; // that constants may lie in
   ir_graph *main;
   map named; // the main graph's nodes as imported, by their ONNX names
 } ir_module;
@@ -154,6 +157,10 @@ ir_node *ir_contract(const ir_axes *shape, const ir_axes *reduced, sym a, sym b,
 
 // A reduction over a few elements as one expression. `first` is its first loop axis.
 sym ir_unroll(scalar_op op, const ir_axes *reduced, int first, sym value);
+
+// Gives back the memory of a constant whose data has been copied or used up. What lies in a file
+// can still be read. Its own data is let go only if this was its `last_use`.
+void ir_let_go(const ir_node *constant, bool last_use);
 
 // If e is a load that is `fill` unless some integers, its margins, are all 0 or more, that load.
 sym ir_padded_load(sym e, double fill, ir_axes *margins);

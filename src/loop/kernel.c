@@ -137,3 +137,12 @@ loop_weights loop_describe_weights(const loop_kernel *k) {
                                 k->reduced.at, column + 1, k->reduced.count - 1, &w.taps);
   return w;
 }
+
+text loop_weights_key(arena *a, const loop_weights *w) {
+  int64_t head[] = {(int64_t)(uintptr_t)w->data, w->type, w->batches, w->taps, w->inner, w->columns, w->inner_stride, w->column_stride};
+  text key = {.arena = a};
+  text_append(&key, head, sizeof head);
+  text_append(&key, w->batch_offsets, (size_t)w->batches * sizeof(int64_t));
+  text_append(&key, w->tap_offsets, (size_t)w->taps * sizeof(int64_t));
+  return key;
+}

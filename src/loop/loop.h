@@ -143,6 +143,8 @@ typedef struct {
 } loop_weights;
 
 loop_weights loop_describe_weights(const loop_kernel *k);
+// Bytes that are equal only if the weights are. They hold the data's address.
+text loop_weights_key(arena *a, const loop_weights *w);
 
 static inline float loop_weight(const loop_weights *w, int64_t batch, int64_t tap, int64_t inner, int64_t column) {
   int64_t at = w->batch_offsets[batch] + w->tap_offsets[tap] + inner * w->inner_stride + column * w->column_stride;

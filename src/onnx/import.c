@@ -166,6 +166,7 @@ ir_module *onnx_import(arena *a, const onnx_model *model, const witness *w) {
     op_unsupported("it uses opset %lld, and pliant reads opsets %d to %d", (long long)model->opset,
                    OLDEST_OPSET, NEWEST_OPSET);
   ir_module *module = ir_module_new(a);
+  module->files = model->files;
   rule_set *rules = NEW(a, rule_set, 1);
   *rules = rules_new(module->pool, w, NULL);
   for (int round = 1;; round++) {

@@ -203,6 +203,7 @@ const onnx_model *onnx_parse_model(arena *a, bytes source, onnx_files files) {
   refuse_other_formats(source);
   onnx_model *model = NEW(a, onnx_model, 1);
   model->source = source;
+  model->files = files.mapped;
   model->tensors.arena = a;
   parser p = {a, model, files};
   bool has_opsets = false;

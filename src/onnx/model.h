@@ -3,6 +3,7 @@
 #define PLIANT_ONNX_MODEL_H
 
 #include "base/dtype.h"
+#include "base/file.h"
 #include "base/map.h"
 #include "onnx/wire.h"
 
@@ -92,6 +93,7 @@ typedef struct {
   onnx_graph graph;
   LIST(onnx_function) functions;
   int node_count;
+  const mapped_files *files; // that its bytes lie in
   map tensors; // by the address of their message in `source`
 } onnx_model;
 
@@ -99,6 +101,7 @@ typedef struct {
 typedef struct {
   bytes (*open)(void *context, const char *location);
   void *context;
+  const mapped_files *mapped;
 } onnx_files;
 
 // These run under arena_try. `source` must outlive the result.

@@ -34,8 +34,14 @@ static bool is_large_and_simple(const ir_node *x) {
          ir_static_size(&x->shape) * ir_static_size(&x->reduced) > LARGE;
 }
 
+typedef struct {
+  const pass_options *options;
+  map uses;
+} folder;
+
 static void visit(ir_node *x, void *argument) {
-  const pass_options *options = argument;
+  const folder *f = argument;
+  const pass_options *options = f->options;
   if (x->kind != IR_CONTRACT)
     EACH(e, x->exprs) *e = pass_inline(*e, never, NULL);
   if (!is_foldable(x)) return;
@@ -44,6 +50,10 @@ static void visit(ir_node *x, void *argument) {
   ref_environment environment = {0};
   fail_on(is_large_and_simple(x) ? options->fold(x, data) : ref_evaluate(x, &environment, data));
   if (environment.failed_site) return; // the run will name the bad index, if it gets there
+  ir_nodes sources = {0};
+  ir_collect_sources(x, &sources);
+  EACH(source, sources) ir_let_go(*source, map_get_index(&f->uses, *source) == 1);
+  x->owns_data = true;
   x->elements = ir_constant(x->graph, x->type, &x->shape, data)->elements;
   x->kind = IR_CONSTANT;
   x->data = data;
@@ -51,5 +61,5 @@ static void visit(ir_node *x, void *argument) {
 }
 
 void pass_fold_constants(ir_graph *g, const pass_options *options) {
-  pass_visit(g, visit, (void *)options);
+  pass_visit(g, visit, &(folder){options, pass_count_uses(g)});
 }

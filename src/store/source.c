@@ -6,14 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-// Replaces the mapping by a copy.
-static bytes keep_mapped(source *s) {
-  bytes copy = {arena_copy(&s->arena, s->mapped.data, s->mapped.size, 1), s->mapped.size};
-  file_unmap(s->mapped);
-  s->mapped = (bytes){0};
-  return copy;
-}
-
 static const char *folder_of(arena *a, const char *path) {
   return dirname(arena_printf(a, "%s", path));
 }
@@ -22,6 +14,15 @@ static const char *resolved(arena *a, const char *path) {
   char real[PATH_MAX];
   if (!realpath(path, real)) fail(STATUS_IO, "cannot open %s: %s", path, strerror(errno));
   return arena_printf(a, "%s", real);
+}
+
+static bytes map_file(source *s, const char *path, bool may_be_engine) {
+  PUSH(&s->arena, s->files, (mapped_file){0});
+  mapped_file *file = &s->files.items[s->files.count - 1];
+  fail_on(file_map(path, &file->contents, &file->info));
+  file->path = resolved(&s->arena, path);
+  file->may_change = !may_be_engine || !engine_file_detect(file->contents);
+  return file->contents;
 }
 
 static bool is_inside(const char *path, const char *folder) {
@@ -48,11 +49,8 @@ static bytes open_external(void *context, const char *location) {
   source *s = context;
   bytes *contents = map_get_string(&s->external, location);
   if (contents) return *contents;
-  struct stat info;
-  fail_on(file_map(locate(s, location), &s->mapped, &info));
-  PUSH(&s->arena, s->files, info);
   contents = NEW(&s->arena, bytes, 1);
-  *contents = keep_mapped(s);
+  *contents = map_file(s, locate(s, location), false);
   map_put_string(&s->external, location, contents);
   return *contents;
 }
@@ -65,26 +63,27 @@ static bytes open_weights(void *context, const char *location) {
 static void parse(source *s, bytes data) {
   s->external.arena = &s->arena;
   if (!engine_file_detect(data)) {
-    s->model = onnx_parse_model(&s->arena, data, (onnx_files){s->path ? open_external : NULL, s});
+    s->model = onnx_parse_model(&s->arena, data, (onnx_files){s->path ? open_external : NULL, s, &s->files});
     return;
   }
   engine_file file = engine_file_read(&s->arena, data);
   s->precision = file.precision;
-  s->model = onnx_parse_model(&s->arena, file.model, (onnx_files){open_weights, &file});
+  s->model = onnx_parse_model(&s->arena, file.model, (onnx_files){open_weights, &file, &s->files});
 }
 
 typedef struct {
   source *source;
   bytes data;
-  struct stat info;
 } open_job;
 
-static void parse_file(void *argument) {
+static void map_model(void *argument) {
   open_job *job = argument;
-  source *s = job->source;
-  bool engine = engine_file_detect(s->mapped);
-  if (!engine) PUSH(&s->arena, s->files, job->info);
-  parse(s, engine ? s->mapped : keep_mapped(s));
+  job->data = map_file(job->source, job->source->path, true);
+}
+
+static void parse_file(void *argument) {
+  const open_job *job = argument;
+  parse(job->source, job->data);
 }
 
 static void parse_bytes(void *argument) {
@@ -95,8 +94,8 @@ static void parse_bytes(void *argument) {
 
 status *source_open(source *s, const char *path) {
   open_job job = {s};
-  TRY(file_map(path, &s->mapped, &job.info));
   s->path = path;
+  TRY(arena_try(map_model, &job));
   status *failure = arena_try(parse_file, &job);
   s->path = NULL;
   return status_within(failure, "%s", path);
@@ -107,7 +106,7 @@ status *source_open_bytes(source *s, bytes data) {
 }
 
 void source_close(source *s) {
-  file_unmap(s->mapped);
+  EACH(file, s->files) file_unmap(file->contents);
   arena_free(&s->arena);
 }
 
@@ -115,8 +114,7 @@ status *source_write(const source *s, const char *path, const bytes *pieces, int
   struct stat target;
   if (!stat(path, &target))
     EACH(file, s->files)
-      if (file->st_dev == target.st_dev && file->st_ino == target.st_ino &&
-          file->st_size == target.st_size)
+      if (file->may_change && file->info.st_dev == target.st_dev && file->info.st_ino == target.st_ino)
         return status_new(STATUS_IO,
                           "cannot write %s: the model was read from that file; choose another name",
                           path);
@@ -136,6 +134,7 @@ static void save(void *argument) {
 }
 
 status *source_save(const source *s, const char *precision, const char *path) {
+  TRY(files_check(&s->files));
   save_job job = {s, precision, path};
   status *failure = arena_try(save, &job);
   arena_free(&job.arena);

@@ -10,13 +10,12 @@ typedef struct {
   arena arena;
   const onnx_model *model;
   const char *precision; // of an engine file, or NULL
-  bytes mapped;
   const char *path;
   map external;            // by location
-  LIST(struct stat) files; // of an ONNX model, which a save must not replace
+  mapped_files files;
 } source;
 
-// An ONNX file is copied into memory, since people export over theirs. An engine file is mapped.
+// Files are mapped. Bytes are copied.
 status *source_open(source *s, const char *path);
 status *source_open_bytes(source *s, bytes data);
 void source_close(source *s);

@@ -42,15 +42,14 @@ sym sym_rewriter_run(sym_rewriter *rewriter, sym e) {
   if (result) return result;
   result = rewriter->rule(rewriter, e);
   if (!result) result = sym_rewriter_descend(rewriter, e);
-  if (remember) {
-    rewriter->done.arena = e->pool->arena;
-    map_put(&rewriter->done, e, result);
-  }
+  if (remember) map_put(&rewriter->done, e, result);
   return result;
 }
 
 sym sym_rewrite(sym e, sym_rule *rule, void *context) {
-  return sym_rewriter_run(&(sym_rewriter){.rule = rule, .context = context}, e);
+  sym result = sym_rewriter_run(&(sym_rewriter){rule, context, {scratch_enter(&e->pool->scratch, e->pool->arena)}}, e);
+  scratch_leave(&e->pool->scratch);
+  return result;
 }
 
 static sym replace_rule(sym_rewriter *rewriter, sym e) {

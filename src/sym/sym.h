@@ -65,6 +65,7 @@ typedef struct {
 
 typedef struct sym_pool {
   arena *arena;
+  scratch_arena scratch;
   map interned;
   LIST(sym_node *) nodes;
   LIST(sym_variable) variables;

@@ -62,9 +62,9 @@ static scalar typical(const sym_variable *v) {
 
 double sym_estimate(sym e, const int64_t *position) {
   if (sym_is_const(e)) return (double)e->value.i;
-  size_table table = {.slots.arena = e->pool->arena};
+  size_table table = {.slots.arena = scratch_enter(&e->pool->scratch, e->pool->arena)};
   int root = size_table_slot(&table, e);
-  scalar *values = NEW(e->pool->arena, scalar, table.steps.count);
+  scalar *values = NEW(table.slots.arena, scalar, table.steps.count);
   bool fits = true;
   for (int slot = 0; slot < table.steps.count; slot++) {
     const table_step *step = &table.steps.items[slot];
@@ -78,5 +78,7 @@ double sym_estimate(sym e, const int64_t *position) {
     else
       fits &= size_table_step(&table, slot, NULL, values);
   }
-  return fits ? (double)values[root].i : 0x1p63;
+  double estimate = fits ? (double)values[root].i : 0x1p63;
+  scratch_leave(&e->pool->scratch);
+  return estimate;
 }
