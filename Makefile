@@ -10,7 +10,7 @@ build = $(VENV)/bin/cmake -S . -B build/$(1) -G Ninja --log-level=WARNING -DPLIA
 using = PLIANT_BUILD=$(CURDIR)/build/$(1) PYTHONPATH=$(CURDIR)/build/$(1)/python:$(CURDIR)/tools
 DEVELOP := -DPLIANT_TESTS=ON -DPLIANT_WERROR=ON -DCMAKE_C_FLAGS=-g
 
-.PHONY: all demo develop test models test-models test-sanitizers test-install bench bench-gpu \
+.PHONY: all demo develop test models test-models test-sanitizers test-arm test-install bench bench-gpu \
 	lint format clean
 .PRECIOUS: $(VENV)/%.installed
 
@@ -44,10 +44,19 @@ test-sanitizers: develop
 	LD_PRELOAD="$$(cc -print-file-name=libasan.so) $$(cc -print-file-name=libstdc++.so)" \
 	python -m pytest -q -n auto --maxprocesses 4
 
+test-arm: develop
+	tools/prerequisites.sh arm
+	$(VENV)/bin/cmake -S . -B build/arm -G Ninja --log-level=WARNING -DPLIANT_WERROR=ON \
+		-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc
+	$(VENV)/bin/cmake --build build/arm --target pliant_cli
+	$(call using,dev) python -m pytest -q tests/arm
+
 test-install: develop
 	$(call using,dev) python -m pytest -q tests/install
 
-bench: all $(VENV)/models.installed
+bench: all $(VENV)/targets.installed
+	@# Without --no-deps it brings a package that sends usage data.
+	$(VENV)/bin/pip install -q --no-deps openvino
 	$(call using,release) python bench/compare.py $(ARGS)
 
 bench-gpu: all $(VENV)/targets.installed

@@ -45,9 +45,7 @@ CASES = {
         least_snr=30,
     ),
     "cosyvoice2": _target("cosyvoice2", (500,), [(77,), (311,), (150,), (40,), (203,)], (5000,)),
-    "vits": _target(
-        "vits", (1, 100, 10), [(1, n, 3) for n in (31, 57, 14, 70, 38)], (1, 1000, 10)
-    ),
+    "vits": _target("vits", (1, 100, 10), [(1, n, 3) for n in (31, 57, 14, 70, 38)], (1, 1000, 10)),
     "parseq": _target("parseq", (4,), [(2,), (3,), (1,)], (40,)),
     "controlnet": _target(
         "controlnet",

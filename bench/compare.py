@@ -92,7 +92,14 @@ def speed(cases: dict[str, Case], options: Any) -> Iterator[Row]:
             yield [name, str(threads), f"{ours:.1f}", *theirs, f"{gain:.2f}", decibels]
         if of_targets:
             mean = f"{statistics.geometric_mean(of_targets):.2f}"
-            yield ["targets, geometric mean", str(threads), "", *[""] * len(options.peers), mean, ""]
+            yield [
+                "targets, geometric mean",
+                str(threads),
+                "",
+                *[""] * len(options.peers),
+                mean,
+                "",
+            ]
 
 
 def new_shapes(cases: dict[str, Case], options: Any) -> Iterator[Row]:

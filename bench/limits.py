@@ -15,7 +15,11 @@ import numpy as np
 # strided convolution, so its count of operations is the true one.
 PRODUCTS = {
     "a 2048-cubed product": ("MatMul", (2048, 2048), (2048, 2048)),
-    "a strided 3x3 convolution, 256 channels": ("Conv<strides=[2,2]>", (1, 256, 129, 129), (256, 256, 3, 3)),
+    "a strided 3x3 convolution, 256 channels": (
+        "Conv<strides=[2,2]>",
+        (1, 256, 129, 129),
+        (256, 256, 3, 3),
+    ),
 }
 
 
@@ -35,7 +39,9 @@ def _load(operator: str, shape: tuple[int, ...], weights: Any) -> Any:
 def call_microseconds() -> float:
     x = np.ones(4, np.float32)
     engine, inputs = _load("Add", x.shape, x), {"x": x}
-    return statistics.median(timeit.repeat(lambda: engine.run(inputs), number=1000, repeat=50)) * 1e3
+    return (
+        statistics.median(timeit.repeat(lambda: engine.run(inputs), number=1000, repeat=50)) * 1e3
+    )
 
 
 def _share(operator: str, shape: tuple[int, ...], weights: tuple[int, ...], peak: Path) -> float:
@@ -44,12 +50,16 @@ def _share(operator: str, shape: tuple[int, ...], weights: tuple[int, ...], peak
         engine = _load(operator, shape, rng.standard_normal(weights, np.float32))
     inputs = {"x": rng.standard_normal(shape, np.float32)}
     operations = 2 * engine.run(inputs)["y"].size * int(np.prod(weights[1:]))
-    rates = (operations * 1e-9 / timeit.timeit(lambda: engine.run(inputs), number=1) for _ in range(9))
+    rates = (
+        operations * 1e-9 / timeit.timeit(lambda: engine.run(inputs), number=1) for _ in range(9)
+    )
     return statistics.median(rate / float(subprocess.check_output(peak)) for rate in rates)
 
 
 def shares_of_peak() -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         peak = Path(folder, "peak")
-        subprocess.run(["cc", "-O2", Path(__file__).with_name("fma_peak.c"), "-o", peak], check=True)
+        subprocess.run(
+            ["cc", "-O2", Path(__file__).with_name("fma_peak.c"), "-o", peak], check=True
+        )
         return {what: _share(*product, peak) for what, product in PRODUCTS.items()}

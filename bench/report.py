@@ -151,10 +151,17 @@ def _memory(results: Results) -> list[str]:
         ours, theirs = (figure(case, key, "bytes") for key in ("pliant_memory", "torch_memory"))
         amounts = (theirs, figure(case, "torch_memory", "reserved_bytes"), ours)
         mebibytes = (_number(ratio(amount, 2**20), ",.0f") for amount in amounts)
-        return [name, size_text(case["size"]), *mebibytes, *(_number(ratio(ours, x)) for x in amounts[:2])]
+        return [
+            name,
+            size_text(case["size"]),
+            *mebibytes,
+            *(_number(ratio(ours, x)) for x in amounts[:2]),
+        ]
 
     rows = (row(name, c) for name, graph in results["graphs"].items() for c in graph["cases"][-2:])
-    header = "graph | size | PyTorch allocated | PyTorch reserved | pliant | / allocated | / reserved"
+    header = (
+        "graph | size | PyTorch allocated | PyTorch reserved | pliant | / allocated | / reserved"
+    )
     return ["## Peak GPU memory, MiB", _table(header, rows)]
 
 

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs, with apt, the system packages that are missing. With "test", also those of the tests.
+# Installs, with apt, the system packages that are missing. "test" and "arm" add those of the tests.
 set -eu
 python=${PYTHON:-python3}
 missing=
@@ -16,6 +16,11 @@ need python3-dev "$python" -c 'import os, sysconfig; os.stat(sysconfig.get_path(
 if [ "${1:-}" = test ]; then
   need g++ c++ --version
   need libcmocka-dev has_header cmocka.h
+fi
+if [ "${1:-}" = arm ]; then
+  need gcc-aarch64-linux-gnu aarch64-linux-gnu-gcc --version
+  need libc6-dev-arm64-cross sh -c 'echo "#include <stdio.h>" | aarch64-linux-gnu-gcc -E -'
+  need qemu-user qemu-aarch64 --version
 fi
 [ -n "$missing" ] || exit 0
 

@@ -25,12 +25,12 @@ static status *open_device(const pliant_options *options, precision p, pliant_en
   const char *name = options->device ? options->device : "auto";
   if (options->threads < 0)
     return status_new(STATUS_ARGUMENT, "threads is %d, but must be 1 or more", options->threads);
-  if (!strcmp(name, "cpu")) return cpu_open(options->threads, result);
+  if (!strcmp(name, "cpu")) return cpu_open(options->threads, p, result);
   if (!strcmp(name, "reference")) return cpu_open_reference(result);
   if (!strcmp(name, "cuda")) return cuda_open(0, p, result);
   if (!strcmp(name, "auto")) {
     engine->fallback = cuda_open(0, p, result);
-    return engine->fallback ? cpu_open(options->threads, result) : NULL;
+    return engine->fallback ? cpu_open(options->threads, p, result) : NULL;
   }
   size_t digits = strncmp(name, "cuda:", 5) ? 0 : strspn(name + 5, "0123456789");
   if (!digits || digits > 4 || name[5 + digits])

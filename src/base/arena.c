@@ -100,7 +100,9 @@ arena *scratch_enter(scratch_arena *s, arena *owner) {
 
 void scratch_leave(scratch_arena *s) {
   if (--s->users) return;
-  memset(s->start, 0, s->arena.end == s->start + SCRATCH_BYTES ? (size_t)(s->arena.next - s->start) : SCRATCH_BYTES);
+  memset(s->start, 0,
+         s->arena.end == s->start + SCRATCH_BYTES ? (size_t)(s->arena.next - s->start)
+                                                  : SCRATCH_BYTES);
 }
 
 void *list_grow(arena *a, void *items, int count, int *capacity, size_t size) {

@@ -50,16 +50,22 @@ status *files_check(const mapped_files *files) {
   EACH(file, *files) {
     struct stat now;
     const struct stat *then = &file->info;
-    if (stat(file->path, &now) || now.st_dev != then->st_dev || now.st_ino != then->st_ino) continue;
-    if (now.st_size != then->st_size || memcmp(&now.st_mtim, &then->st_mtim, sizeof now.st_mtim) != 0)
-      return status_new(STATUS_IO, "%s has been written to since it was loaded, and is needed again; load it again, or load its bytes", file->path);
+    if (stat(file->path, &now) || now.st_dev != then->st_dev || now.st_ino != then->st_ino)
+      continue;
+    if (now.st_size != then->st_size ||
+        memcmp(&now.st_mtim, &then->st_mtim, sizeof now.st_mtim) != 0)
+      return status_new(STATUS_IO,
+                        "%s has been written to since it was loaded, and is needed again; load it "
+                        "again, or load its bytes",
+                        file->path);
   }
   return NULL;
 }
 
 void memory_let_go(const void *data, size_t size) {
   size_t page = (size_t)getpagesize(), before = -(uintptr_t)data % page;
-  if (size >= before + page) madvise((char *)data + before, (size - before) / page * page, MADV_DONTNEED);
+  if (size >= before + page)
+    madvise((char *)data + before, (size - before) / page * page, MADV_DONTNEED);
 }
 
 static bool write_all(int fd, bytes piece) {

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/file.h"
 #include "base/hash.h"
 
 #define BY_ADDRESS SIZE_MAX
@@ -82,4 +83,9 @@ int map_get_index(const map *m, const void *key) {
 
 void map_put_index(map *m, const void *key, int index) {
   insert(m, key, BY_ADDRESS)->index = index;
+}
+
+void map_let_go(map *m) {
+  memory_let_go(m->entries, m->capacity * sizeof *m->entries);
+  *m = (map){m->arena};
 }

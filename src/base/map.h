@@ -21,6 +21,9 @@ void map_put_bytes(map *m, const void *key, size_t size, const void *value);
 void *map_get_string(const map *m, const char *key);
 void map_put_string(map *m, const char *key, const void *value);
 
+// Empties it, and gives back its memory if that is much.
+void map_let_go(map *m);
+
 // Keyed by address, for values that are indices. A missing key gives -1.
 int map_get_index(const map *m, const void *key);
 void map_put_index(map *m, const void *key, int index);

@@ -39,40 +39,51 @@ typedef struct {
 } attender;
 
 static matrix rows_of(const cpu_launch *launch, const rows_operand *x, const int64_t *position) {
-  return (matrix){(float *)launch->addresses[x->buffer] + cpu_evaluate(&x->origin, launch->sizes, position), launch->sizes[x->stride_slot].i};
+  return (matrix){(float *)launch->addresses[x->buffer] +
+                      cpu_evaluate(&x->origin, launch->sizes, position),
+                  launch->sizes[x->stride_slot].i};
 }
 
 static matrix compact(float *to, matrix from, int64_t rows, int64_t columns, bool is_there) {
-  for (int64_t r = 0; !is_there && r < rows; r++) memcpy(to + r * columns, from.data + r * from.pitch, (size_t)columns * sizeof *to);
+  for (int64_t r = 0; !is_there && r < rows; r++)
+    memcpy(to + r * columns, from.data + r * from.pitch, (size_t)columns * sizeof *to);
   return (matrix){to, columns};
 }
 
 // c (+)= a * b, where element k of a's row r is a.data[r * a.pitch + k * step].
-static void multiply(const attender *t, matrix a, int64_t step, int64_t rows, int64_t inner, const float *b, float *c, bool adds, line_list *wanted) {
+static void multiply(const attender *t, matrix a, int64_t step, int64_t rows, int64_t inner,
+                     const float *b, float *c, bool adds, line_list *wanted) {
   int64_t width = t->softmax.width;
   for (int64_t r = 0; r < rows; r++) t->pointers[r] = a.data + r * a.pitch;
-  matrix_block block = {t->pointers, 0, 1, inner, step, 0, b, {{c, width}, {adds ? c : NULL, width}}, .lines = *wanted};
+  matrix_block block = {
+      t->pointers,     0, 1, inner, step, 0, b, {{c, width}, {adds ? c : NULL, width}},
+      .lines = *wanted};
   cpu_multiply(t->kernel, &block, rows, NULL);
   *wanted = block.lines;
 }
 
 static void attend_keys(attender *t, int64_t first, int64_t count) {
   const attention_job *job = t->job;
-  matrix keys = {t->keys.data + first * t->keys.pitch, t->keys.pitch}, values = {t->values.data + first * t->values.pitch, 1};
+  matrix keys = {t->keys.data + first * t->keys.pitch, t->keys.pitch},
+         values = {t->values.data + first * t->values.pitch, 1};
   t->position[job->query_axis + 2] = first;
   const void **masks = t->lines + MOST_LINES;
-  line_list of_masks = {masks, masks + tile_list_lines(&t->worker->value, t->position, count, t->count, masks, MOST_LINES)};
-  multiply(t, keys, 1, count, job->inner, t->queries, t->scores, false, of_masks.end > masks ? &of_masks : &t->wanted);
+  line_list of_masks = {masks, masks + tile_list_lines(&t->worker->value, t->position, count,
+                                                       t->count, masks, MOST_LINES)};
+  multiply(t, keys, 1, count, job->inner, t->queries, t->scores, false,
+           of_masks.end > masks ? &of_masks : &t->wanted);
   tile_run(&t->worker->value, t->position, count, t->count, t->scores, t->softmax.width);
   job->launch->kernel->set->weigh(&t->softmax, t->scores, count);
-  multiply(t, values, t->values.pitch, job->columns, count, t->scores, t->softmax.sums, true, &t->wanted);
+  multiply(t, values, t->values.pitch, job->columns, count, t->scores, t->softmax.sums, true,
+           &t->wanted);
 }
 
 // Sums again with weights of 0, which leaves 0 unless V holds an infinity or a NaN.
 static void clear_weights(const attender *t, float *row) {
   memset(row, 0, (size_t)t->job->columns * sizeof *row);
   for (int64_t key = 0; key < t->job->keys; key++)
-    for (int64_t c = 0; c < t->job->columns; c++) row[c] += 0 * t->values.data[key * t->values.pitch + c];
+    for (int64_t c = 0; c < t->job->columns; c++)
+      row[c] += 0 * t->values.data[key * t->values.pitch + c];
 }
 
 static void store(attender *t) {
@@ -93,7 +104,8 @@ static void store(attender *t) {
 static void want_rows(attender *t, matrix m, int64_t first, int64_t end, int64_t columns) {
   int64_t count = t->wanted.end - t->lines;
   for (int64_t r = first; r < end; r++)
-    for (int64_t c = 0; c < columns && count < MOST_LINES; c += LANES) t->lines[count++] = m.data + r * m.pitch + c;
+    for (int64_t c = 0; c < columns && count < MOST_LINES; c += LANES)
+      t->lines[count++] = m.data + r * m.pitch + c;
   t->wanted.end = t->lines + count;
 }
 
@@ -102,11 +114,15 @@ static void list_wanted(attender *t, int64_t task) {
   const attention_job *job = t->job;
   const cpu_launch *launch = job->launch;
   const attention *a = launch->kernel->details;
-  t->wanted = (line_list){t->lines, t->lines + tile_list_lines(&t->worker->stores, t->position, t->count, job->columns, t->lines, MOST_LINES)};
-  int64_t position[MAX_AXES] = {0}, heads = cpu_points(launch, 0, job->query_axis), block = task % job->blocks;
+  t->wanted =
+      (line_list){t->lines, t->lines + tile_list_lines(&t->worker->stores, t->position, t->count,
+                                                       job->columns, t->lines, MOST_LINES)};
+  int64_t position[MAX_AXES] = {0}, heads = cpu_points(launch, 0, job->query_axis),
+          block = task % job->blocks;
   int64_t first = (task + 1) % job->blocks * job->block;
   cpu_seek(launch, 0, job->query_axis, (task + 1) / job->blocks % heads, position);
-  want_rows(t, rows_of(launch, &a->q, position), first, min64(first + job->block, job->queries), job->inner);
+  want_rows(t, rows_of(launch, &a->q, position), first, min64(first + job->block, job->queries),
+            job->inner);
   cpu_seek(launch, 0, job->query_axis, (task / job->blocks + 1) % heads, position);
   int64_t start = job->keys * block / job->blocks, end = job->keys * (block + 1) / job->blocks;
   want_rows(t, rows_of(launch, &a->k, position), start, end, job->inner);
@@ -115,14 +131,17 @@ static void list_wanted(attender *t, int64_t task) {
 
 static void lay_out(attender *t, cpu_layout *layout) {
   const attention_job *job = t->job;
-  t->queries = cpu_take(layout, MOST_QUERIES * round_up(max64(job->inner, job->columns), LANES), sizeof(float));
+  t->queries = cpu_take(layout, MOST_QUERIES * round_up(max64(job->inner, job->columns), LANES),
+                        sizeof(float));
   t->scores = cpu_take(layout, MOST_QUERIES * job->key_block + LANES, sizeof(float));
   t->softmax.peaks = cpu_take(layout, MOST_QUERIES, sizeof(float));
   t->softmax.totals = cpu_take(layout, MOST_QUERIES, sizeof(float));
   t->softmax.sums = cpu_take(layout, MOST_QUERIES * job->columns, sizeof(float));
-  t->pointers = (const float **)cpu_take(layout, max64(job->key_block, job->columns), sizeof(float *));
+  t->pointers =
+      (const float **)cpu_take(layout, max64(job->key_block, job->columns), sizeof(float *));
   t->lines = (const void **)cpu_take(layout, 2L * MOST_LINES, sizeof(void *));
-  t->head = cpu_take(layout, job->copies_head ? job->keys * (job->inner + job->columns) : 0, sizeof(float));
+  t->head = cpu_take(layout, job->copies_head ? job->keys * (job->inner + job->columns) : 0,
+                     sizeof(float));
 }
 
 static void attend(void *argument, int64_t task, int thread) {
@@ -137,20 +156,23 @@ static void attend(void *argument, int64_t task, int thread) {
   t.values = rows_of(launch, &a->v, t.position);
   if (job->copies_head) {
     t.keys = compact(t.head, t.keys, job->keys, job->inner, t.worker->holding == head);
-    t.values = compact(t.head + job->keys * job->inner, t.values, job->keys, job->columns, t.worker->holding == head);
+    t.values = compact(t.head + job->keys * job->inner, t.values, job->keys, job->columns,
+                       t.worker->holding == head);
     t.worker->holding = head;
   }
   matrix queries = rows_of(launch, &a->q, t.position);
   t.position[job->query_axis] = first;
   t.count = min64(job->block, job->queries - first);
-  t.kernel = launch->kernel->set->matrix(round_up(t.count, LANES), 1);
+  t.kernel = launch->kernel->set->matrix(MATRIX_FLOAT, round_up(t.count, LANES), 1);
   list_wanted(&t, task);
   running_softmax *s = &t.softmax;
   s->width = t.kernel->width, s->channels = job->columns;
-  cpu_pack(launch->kernel->set, t.queries, t.kernel->width, queries.data + first * queries.pitch, job->inner, 1, t.count, queries.pitch);
+  cpu_pack(launch->kernel->set, t.queries, t.kernel->width, queries.data + first * queries.pitch,
+           job->inner, 1, t.count, queries.pitch);
   for (int64_t q = 0; q < s->width; q++) s->peaks[q] = -INFINITY, s->totals[q] = 0;
   memset(s->sums, 0, (size_t)(s->width * s->channels) * sizeof(float));
-  for (int64_t key = 0; key < job->keys; key += job->key_block) attend_keys(&t, key, min64(job->key_block, job->keys - key));
+  for (int64_t key = 0; key < job->keys; key += job->key_block)
+    attend_keys(&t, key, min64(job->key_block, job->keys - key));
   store(&t);
 }
 
@@ -158,7 +180,7 @@ static status *run(cpu_launch *launch) {
   int query = launch->kernel->source->shape.count - 2;
   const int64_t *extents = launch->extents + query;
   attention_job job = {launch, query, extents[0], extents[2], extents[3], extents[1]};
-  job.block = launch->kernel->set->matrix(MOST_QUERIES, 1)->width;
+  job.block = launch->kernel->set->matrix(MATRIX_FLOAT, MOST_QUERIES, 1)->width;
   job.blocks = ceil_div(job.queries, job.block);
   job.key_block = round_up(ceil_div(job.keys, max64(ceil_div(job.keys, MOST_KEYS), 1)), 6);
   job.copies_head = job.blocks > 1;

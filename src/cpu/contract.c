@@ -1,8 +1,15 @@
-// Matrix products and convolutions. A task multiplies a block of rows by some panels of B, a part of
-// the terms at a time, so that the block's part stays in the second cache.
+// Matrix products and convolutions. A task multiplies a block of rows by some panels of B, a part
+// of the terms at a time, so that the block's part stays in the second cache.
 #include "cpu/contract.h"
 
-enum { MOST_ROWS = 144, PART = 512, MOST_SUMS = 96 << 10, SHORT_ROW = 32, LEAST_BLOCK_WORK = 1 << 18 };
+enum {
+  MOST_ROWS = 144,
+  PART = 512,
+  MOST_SUMS = 96 << 10,
+  SHORT_ROW = 32,
+  LEAST_BLOCK_WORK = 1 << 18
+};
+enum { NARROWED_AT_ONCE = 1 << 14 };
 
 typedef struct {
   const cpu_launch *launch;
@@ -15,16 +22,6 @@ typedef struct {
   int64_t sums_size; // in floats
   const float *packed;
 } contract_job;
-
-static void pack_constant(const contraction *c, int64_t batch, int64_t first, float *panel) {
-  const loop_weights *w = &c->weights;
-  int64_t width = c->kernel->width, terms = c->kernel->terms, columns = min64(width, w->columns - first);
-  for (int64_t tap = 0, k = 0; tap < w->taps; tap++)
-    for (int64_t inner = 0; inner < w->inner; inner++, k++) {
-      float *row = panel + (k & -terms) * width + (k & (terms - 1));
-      for (int64_t at = 0; at < width; at++) row[at * terms] = at < columns ? loop_weight(w, batch, tap, inner, first + at) : 0;
-    }
-}
 
 static void pack_panel(void *argument, int64_t task, int thread) {
   (void)thread;
@@ -41,21 +38,39 @@ static void pack_panel(void *argument, int64_t task, int thread) {
     return;
   }
   cpu_seek(launch, 0, k->batch_axes, task / job->panels, position);
-  const float *origin = (const float *)launch->addresses[k->b.buffer->id] + walk_value(launch, b, position);
+  const float *origin =
+      (const float *)launch->addresses[k->b.buffer->id] + walk_value(launch, b, position);
   for (int64_t tap = 0; tap < cpu_points(launch, column + 1, k->reduced.count - 1); tap++) {
     cpu_seek(launch, column + 1, k->reduced.count - 1, tap, position);
     cpu_pack(launch->kernel->set, panel + tap * length * width, width,
              origin + walk_along(launch, b, column + 1, k->reduced.count - 1, position), length,
-             walk_stride(launch, b, inner), min64(width, job->columns - position[column]), walk_stride(launch, b, column));
+             walk_stride(launch, b, inner), min64(width, job->columns - position[column]),
+             walk_stride(launch, b, column));
   }
 }
 
+static void narrow_piece(void *argument, int64_t task, int thread) {
+  (void)thread;
+  const contract_job *job = argument;
+  const cpu_launch *launch = job->launch;
+  int64_t first = task * NARROWED_AT_ONCE,
+          count = min64(NARROWED_AT_ONCE, launch->sizes[job->c->a_length_slot].i - first);
+  launch->kernel->set->to_bfloat((uint16_t *)launch->shared + first, job->walk.data + first, count);
+}
+
 // One part of the terms, for the rows in `pointers` and a batch's first panel.
-static matrix_block part_of(const contract_job *job, int64_t part, int64_t batch, const float *const *pointers, int64_t rows) {
-  int64_t tap = part / job->parts_per_tap * job->part_taps, offset = part % job->parts_per_tap * job->part_length;
-  return (matrix_block){pointers + tap * rows, rows, min64(job->part_taps, job->walk.taps - tap),
-                        min64(job->part_length, job->walk.length - offset), 1, offset,
-                        job->packed + batch * job->panels * job->panel_size + (tap * job->walk.length + offset) * job->c->kernel->width};
+static matrix_block part_of(const contract_job *job, int64_t part, int64_t batch,
+                            const float *const *pointers, int64_t rows) {
+  int64_t tap = part / job->parts_per_tap * job->part_taps,
+          offset = part % job->parts_per_tap * job->part_length;
+  return (matrix_block){pointers + tap * rows,
+                        rows,
+                        min64(job->part_taps, job->walk.taps - tap),
+                        min64(job->part_length, job->walk.length - offset),
+                        1,
+                        offset,
+                        job->packed + batch * job->panels * job->panel_size +
+                            (tap * job->walk.length + offset) * job->c->kernel->width};
 }
 
 static void multiply_block(void *argument, int64_t task, int thread) {
@@ -64,16 +79,21 @@ static void multiply_block(void *argument, int64_t task, int thread) {
   const contraction *c = job->c;
   cpu_worker *w = cpu_worker_of(launch, thread);
   // Batches vary fastest, since the phases of a transposed convolution read the same rows.
-  int64_t unit = task / job->panel_groups, batch = unit % job->batches, start = unit / job->batches * job->block_rows;
-  int64_t end = min64(start + job->block_rows, job->rows), rows = end - start, width = c->kernel->width, position[MAX_AXES] = {0};
+  int64_t unit = task / job->panel_groups, batch = unit % job->batches,
+          start = unit / job->batches * job->block_rows;
+  int64_t end = min64(start + job->block_rows, job->rows), rows = end - start,
+          width = c->kernel->width, position[MAX_AXES] = {0};
   cpu_seek(launch, 0, launch->kernel->source->batch_axes, batch, position);
   float *sums = (float *)w->scratch, *spare = sums + job->sums_size;
   const void **lines = (const void **)(spare + round_up(width, LANES));
   const float **pointers = (const float **)lines + MOST_LINES;
-  if (w->holding != unit) walk_list(&job->walk, position, start, end, pointers, (float *)(pointers + rows * job->walk.taps));
+  if (w->holding != unit)
+    walk_list(&job->walk, position, start, end, pointers,
+              (float *)(pointers + rows * job->walk.taps));
   w->holding = unit;
 
-  int64_t first = task % job->panel_groups * job->task_panels, last = min64(first + job->task_panels, job->panels) - 1;
+  int64_t first = task % job->panel_groups * job->task_panels,
+          last = min64(first + job->task_panels, job->panels) - 1;
   for (int64_t part = 0; part < job->parts; part++)
     for (int64_t panel = first; panel <= last; panel++) {
       position[job->column_axis] = panel * width;
@@ -81,15 +101,20 @@ static void multiply_block(void *argument, int64_t task, int thread) {
       bool ends = part + 1 == job->parts;
       matrix held = {sums + (job->parts > 1 ? (panel - first) * rows * width : 0), width};
       matrix_block block = part_of(job, part, batch, pointers, rows);
-      const float *next = panel < last || ends ? block.panel + (panel + 1) % job->panels * job->panel_size
-                                               : part_of(job, part + 1, batch, pointers, rows).panel + first * job->panel_size;
+      const float *next =
+          panel < last || ends
+              ? block.panel + (panel + 1) % job->panels * job->panel_size
+              : part_of(job, part + 1, batch, pointers, rows).panel + first * job->panel_size;
       block.panel += panel * job->panel_size;
       block.to.c = held;
       block.to.first = part ? held : epilogue_bias(&c->epilogue, launch, position, width, spare);
-      if (ends && job->panel_size >= SHORT_ROW * 64L) block.lines = epilogue_lines(launch, w, position, start, end, columns, lines, MOST_LINES);
-      bool stores = ends && columns == width && epilogue_take_over(&c->epilogue, launch, position, start, end, &block.to);
+      if (ends && job->panel_size >= SHORT_ROW * 64L)
+        block.lines = epilogue_lines(launch, w, position, start, end, columns, lines, MOST_LINES);
+      bool stores = ends && columns == width &&
+                    epilogue_take_over(&c->epilogue, launch, position, start, end, &block.to);
       cpu_multiply(c->kernel, &block, rows, next);
-      if (ends && !stores) epilogue_run(launch, w, c->epilogue.is_flat, position, start, end, columns, held);
+      if (ends && !stores)
+        epilogue_run(launch, w, c->epilogue.is_flat, position, start, end, columns, held);
     }
 }
 
@@ -106,13 +131,17 @@ static void divide_terms(contract_job *job) {
 static void divide_work(contract_job *job) {
   int64_t threads = pool_threads(job->launch->queue->pool), height = job->c->kernel->height;
   int64_t wanted = threads > 1 ? 8 * threads : 1;
-  int64_t tallest = min64(max64(MOST_ROWS, LEAST_BLOCK_WORK / max64(job->panel_size * job->panels, 1)), 4L * MOST_ROWS);
+  int64_t tallest = min64(
+      max64(MOST_ROWS, LEAST_BLOCK_WORK / max64(job->panel_size * job->panels, 1)), 4L * MOST_ROWS);
   job->blocks = (job->rows + tallest * 2 / 3) / tallest + (job->rows < tallest / 3 + 1);
   if (job->blocks * job->batches * job->panels < wanted)
-    job->blocks = max64(job->blocks, min64(round_up(ceil_div(wanted, job->batches * job->panels), threads), job->rows / (4 * height)));
+    job->blocks =
+        max64(job->blocks, min64(round_up(ceil_div(wanted, job->batches * job->panels), threads),
+                                 job->rows / (4 * height)));
   job->block_rows = round_up(ceil_div(job->rows, job->blocks), height);
   job->blocks = ceil_div(job->rows, job->block_rows);
-  int64_t each = job->block_rows * job->c->kernel->width, groups = ceil_div(2 * wanted - 1, job->blocks * job->batches);
+  int64_t each = job->block_rows * job->c->kernel->width,
+          groups = ceil_div(2 * wanted - 1, job->blocks * job->batches);
   if (job->parts > 1) groups = max64(groups, ceil_div(job->panels * each, MOST_SUMS));
   job->task_panels = ceil_div(job->panels, groups);
   job->panel_groups = ceil_div(job->panels, job->task_panels);
@@ -123,8 +152,15 @@ status *contract_directly(cpu_launch *launch) {
   const loop_kernel *k = launch->kernel->source;
   const contraction *c = launch->kernel->details;
   int column = k->shape.count - 1, taps = c->a.tap_axes;
-  contract_job job = {launch, c, walk_plan(launch, &c->a, cpu_points(launch, column + 1 + taps, k->reduced.count - taps)), column,
-                      cpu_points(launch, 0, k->batch_axes), cpu_points(launch, k->batch_axes, column - k->batch_axes), launch->extents[column]};
+  contract_job job = {launch,
+                      c,
+                      walk_plan(launch, &c->a,
+                                cpu_points(launch, column + 1 + taps, k->reduced.count - taps) /
+                                    (c->kernel->math ? 2 : 1)),
+                      column,
+                      cpu_points(launch, 0, k->batch_axes),
+                      cpu_points(launch, k->batch_axes, column - k->batch_axes),
+                      launch->extents[column]};
   job.panels = ceil_div(job.columns, c->kernel->width);
   job.panel_size = job.walk.taps * job.walk.length * c->kernel->width;
   divide_terms(&job);
@@ -132,59 +168,64 @@ status *contract_directly(cpu_launch *launch) {
 
   int64_t packed = c->packed ? 0 : round_up(job.batches * job.panels * job.panel_size, LANES);
   int64_t per_tap = 8 + (c->a.joins_taps ? 4 * job.walk.length : 0);
-  TRY(cpu_reserve(launch, packed * 4 + walk_bytes(&job.walk),
-                  (job.sums_size + round_up(c->kernel->width, LANES)) * 4 + MOST_LINES * 8L + job.block_rows * job.walk.taps * per_tap));
+  int64_t narrowed = c->kernel->math ? launch->sizes[c->a_length_slot].i : 0,
+          copy = round_up(narrowed * 2, 64);
+  TRY(cpu_reserve(launch, packed * 4 + copy + walk_bytes(&job.walk),
+                  (job.sums_size + round_up(c->kernel->width, LANES)) * 4 + MOST_LINES * 8L +
+                      job.block_rows * job.walk.taps * per_tap));
   job.packed = c->packed ? c->packed : (float *)launch->shared;
-  walk_start(&job.walk, launch->shared + packed * 4, 0);
+  walk_start(&job.walk, launch->shared + packed * 4 + copy, 0);
+  if (c->kernel->math) {
+    pool_run(launch->queue->pool, ceil_div(narrowed, NARROWED_AT_ONCE), narrow_piece, &job);
+    job.walk.data = (float *)launch->shared;
+  }
   if (packed) pool_run(launch->queue->pool, job.batches * job.panels, pack_panel, &job);
   pool_run(launch->queue->pool, job.batches * job.blocks * job.panel_groups, multiply_block, &job);
   return NULL;
 }
 
-bool contract_weight_memory(const cpu_kernel *k, const contraction *c, int form, int64_t count, float **memory) {
-  arena *a = k->sizes->slots.arena;
-  text key = loop_weights_key(a, &c->weights);
-  text_append(&key, (int64_t[]){form, count, c->kernel->width, c->kernel->terms}, 4 * sizeof(int64_t));
-  for (const packed_weights *p = k->packed; p; p = p->earlier) {
-    *memory = map_get_bytes(&p->by_key, key.data, key.size);
-    if (*memory) return false;
-  }
-  *memory = NEW(a, float, count);
-  map_put_bytes(&k->packed->by_key, key.data, key.size, *memory);
-  return true;
-}
-
-static const float *pack_weights(const cpu_kernel *k, const contraction *c) {
-  const loop_weights *w = &c->weights;
-  int64_t width = c->kernel->width, panels = ceil_div(w->columns, width), size = w->taps * w->inner * width;
-  float *packed;
-  if (!contract_weight_memory(k, c, 0, w->batches * panels * size, &packed)) return packed;
-  for (int64_t at = 0; at < w->batches * panels; at++) pack_constant(c, at / panels, at % panels * width, packed + at * size);
-  return packed;
-}
-
 // A row of a few channels is too short to pay for its pointer.
 static bool joins_taps(const loop_kernel *k) {
   int last = k->reduced.count - 1;
-  return last && k->reduced.at[last]->hi < SHORT_ROW && sym_is_const(k->reduced.at[last - 1]) && k->reduced.at[last - 1]->value.i <= 1024 &&
-         loop_stride(k->a.address, k->shape.count + last - 1) == k->reduced.at[last] && k->reduced.at[last]->lo > 0;
+  return last && k->reduced.at[last]->hi < SHORT_ROW && sym_is_const(k->reduced.at[last - 1]) &&
+         k->reduced.at[last - 1]->value.i <= 1024 &&
+         loop_stride(k->a.address, k->shape.count + last - 1) == k->reduced.at[last] &&
+         k->reduced.at[last]->lo > 0;
+}
+
+// Whether it may be in bfloat16, has whole pairs in every row, and is wide enough to gain.
+static bool takes_pairs(const loop_kernel *k) {
+  sym inner = k->reduced.at[k->reduced.count - 1];
+  return k->weights && k->node->narrow && inner->value.i % 2 == 0 && inner->value.i >= 16 &&
+         k->shape.at[k->shape.count - 1]->value.i >= 24 &&
+         sym_exact_div(loop_origin(k->a.address, 1U << (k->shape.count + k->reduced.count - 1)),
+                       sym_int(inner->pool, 2));
 }
 
 void cpu_compile_contract(cpu_kernel *k) {
   arena *a = k->sizes->slots.arena;
   const loop_kernel *source = k->source;
   contraction *c = NEW(a, contraction, 1);
-  bool joins = joins_taps(source);
+  matrix_math math = takes_pairs(source) ? k->narrow_math : MATRIX_FLOAT;
+  bool joins = !math && joins_taps(source);
+  loop_operand operand = source->a;
+  if (math) {
+    operand.address = sym_exact_div(
+        loop_origin(operand.address, 1U << (source->shape.count + source->reduced.count - 1)),
+        sym_int(operand.address->pool, 2));
+    c->a_length_slot = size_table_slot(k->sizes, operand.buffer->length);
+  }
   int taps = source->reduced.count - 1 - joins;
-  c->a = walk_compile(k, source->a, source->bounds.items, source->bounds.count, taps);
+  c->a = walk_compile(k, operand, source->bounds.items, source->bounds.count, taps);
   c->a.joins_taps = joins;
   sym length = sym_product(source->a.address->pool, 1 + joins, source->reduced.at + taps);
-  c->kernel = k->set->matrix(source->shape.at[source->shape.count - 1]->hi, source->weights ? length->value.i : 1);
+  c->kernel = k->set->matrix(math, source->shape.at[source->shape.count - 1]->hi,
+                             source->weights ? length->value.i : 1);
   c->epilogue = epilogue_compile(k, c->kernel);
   if (source->weights) {
     c->weights = loop_describe_weights(source);
     c->winograd = winograd_compile(k, c);
-    if (!c->winograd) c->packed = pack_weights(k, c);
+    if (!c->winograd) c->packed = contract_pack_weights(k, c);
   } else {
     c->b = walk_compile_form(k, source->b.address);
   }

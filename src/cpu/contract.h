@@ -11,6 +11,7 @@ typedef struct {
   affine_form b;        // if it is not constant
   loop_weights weights; // if it is
   const float *packed;  // NULL if B is packed for each launch
+  int a_length_slot;    // for a kernel in bfloat16, which reads a copy of A
   epilogue epilogue;
   const struct winograd *winograd;
 } contraction;
@@ -24,8 +25,11 @@ status *winograd_run(cpu_launch *launch);
 // Packs one panel of the weights as contract_directly takes them, from Winograd's form.
 void winograd_unpack(const contraction *c, int64_t batch, int64_t first_column, float *panel);
 
-// Sets the memory for `count` floats of weights in the layout that `form` stands for. Returns true
-// if it is new, and false if it already holds them.
-bool contract_weight_memory(const cpu_kernel *k, const contraction *c, int form, int64_t count, float **memory);
+// weights.c
+const float *contract_pack_weights(const cpu_kernel *k, const contraction *c);
+// Sets the zeroed memory for `count` floats of weights in the layout that `form` stands for.
+// Returns true if it is new, and false if it already holds them.
+bool contract_weight_memory(const cpu_kernel *k, const contraction *c, int form, int64_t count,
+                            float **memory);
 
 #endif

@@ -4,9 +4,8 @@
 
 #include "plan/device.h"
 
-// With `threads` 0, takes as many as the process may use. The environment variable PLIANT_CPU
-// (avx512, avx2 or plain) caps the instruction set.
-status *cpu_open(int threads, device **result);
+// With `threads` 0, takes as many as the process may use. docs/devices.md explains PLIANT_CPU.
+status *cpu_open(int threads, precision p, device **result);
 
 // Runs each node of the unoptimised graph through src/ref.
 status *cpu_open_reference(device **result);

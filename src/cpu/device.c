@@ -12,6 +12,7 @@ typedef struct {
   device base;
   const simd *set;
   pool *pool;
+  matrix_math narrow_math;
   const packed_weights *packed; // of the last variant that was built
 } cpu_device;
 
@@ -22,7 +23,9 @@ static void compile_kernel(cpu_kernel *k) {
   for (int d = 0; d < source->reduced.count; d++)
     k->extent_slots[source->shape.count + d] = size_table_slot(k->sizes, source->reduced.at[d]);
   switch (source->kind) {
-  case IR_REDUCE: if (!cpu_compile_window(k)) cpu_compile_reduce(k); break;
+  case IR_REDUCE:
+    if (!cpu_compile_window(k)) cpu_compile_reduce(k);
+    break;
   case IR_SCAN:
   case IR_NORMALIZE: cpu_compile_rows(k); break;
   case IR_CONTRACT: cpu_compile_contract(k); break;
@@ -55,11 +58,12 @@ static map find_last_uses(plan *p) {
   return uses;
 }
 
-static void compile_segment(const cpu_device *d, plan_segment *s, packed_weights *packed, const map *last_uses) {
+static void compile_segment(const cpu_device *d, plan_segment *s, packed_weights *packed,
+                            const map *last_uses) {
   cpu_kernel *kernels = NEW(last_uses->arena, cpu_kernel, s->stage->kernels.count);
   for (int at = 0; at < s->stage->kernels.count; at++) {
     const loop_kernel *k = s->stage->kernels.items[at];
-    kernels[at] = (cpu_kernel){d->set, &s->sizes, k, packed};
+    kernels[at] = (cpu_kernel){d->set, &s->sizes, k, packed, d->narrow_math};
     compile_kernel(&kernels[at]);
     if (k->weights) ir_let_go(k->b.buffer->node, map_get(last_uses, k->b.buffer->node) == k);
   }
@@ -182,32 +186,39 @@ static const device_functions functions = {
     .finish = finish,
 };
 
-static status *choose_set(const simd **set) {
+static status *choose_set(precision p, cpu_device *d) {
   const char *cap = getenv("PLIANT_CPU");
   if (!cap || !*cap) cap = "avx512";
-  bool wide = !strcmp(cap, "avx512"), narrow = wide || !strcmp(cap, "avx2");
+  bool emulates = !strcmp(cap, "bf16"), wide = emulates || !strcmp(cap, "avx512"),
+       narrow = wide || !strcmp(cap, "avx2");
   if (!narrow && strcmp(cap, "plain") != 0)
-    return status_new(STATUS_ARGUMENT, "PLIANT_CPU is %s, but must be avx512, avx2 or plain", cap);
-  *set = &simd_plain;
+    return status_new(STATUS_ARGUMENT, "PLIANT_CPU is %s, but must be avx512, avx2, plain or bf16",
+                      cap);
+  d->set = &SIMD_BASE;
+  if (p == PRECISION_BF16 && emulates) d->narrow_math = MATRIX_EMULATED_BF16;
 #ifdef __x86_64__
-  if (narrow && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) *set = &simd_avx2;
+  if (narrow && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+    d->set = &simd_avx2;
   if (wide && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512vl"))
-    *set = &simd_avx512;
+    d->set = &simd_avx512;
+  if (p == PRECISION_BF16 && d->set == &simd_avx512 && __builtin_cpu_supports("avx512bf16"))
+    d->narrow_math = MATRIX_BF16;
 #endif
   return NULL;
 }
 
-status *cpu_open(int threads, device **result) {
+status *cpu_open(int threads, precision p, device **result) {
   if (threads < 0 || threads > MAX_THREADS)
     return status_new(STATUS_ARGUMENT, "threads is %d, but must be from 1 to %d", threads,
                       MAX_THREADS);
-  cpu_device d = {{&functions, .ordinal = -1, .lowering = {.narrow_type = DTYPE_F32, .queries_adjoin = true}, .head_multiple = 1,
-                   .largest_head = 1024}};
-  TRY(choose_set(&d.set));
+  cpu_device d = {{&functions, .ordinal = -1,
+                   .lowering = {.narrow_type = DTYPE_F32, .queries_adjoin = true},
+                   .head_multiple = 1, .largest_head = 1024}};
+  TRY(choose_set(p, &d));
   if (!threads) threads = pool_available_cpus();
-  snprintf(d.base.name, sizeof d.base.name, "cpu (%s, %d thread%s)", d.set->name, threads,
-           threads > 1 ? "s" : "");
+  snprintf(d.base.name, sizeof d.base.name, "cpu (%s%s, %d thread%s)", d.set->name,
+           d.narrow_math ? " with bf16" : "", threads, threads > 1 ? "s" : "");
   TRY(pool_create(threads, &d.pool));
   cpu_device *opened = malloc(sizeof d);
   if (!opened) {
@@ -220,7 +231,7 @@ status *cpu_open(int threads, device **result) {
 }
 
 status *cpu_open_reference(device **result) {
-  TRY(cpu_open(1, result));
+  TRY(cpu_open(1, PRECISION_FP32, result));
   (*result)->lowering.plain = true;
   snprintf((*result)->name, sizeof(*result)->name, "reference");
   return NULL;

@@ -8,7 +8,8 @@ static bool is_plain(const loop_kernel *k, const loop_buffer *b, sym address) {
   int column = k->shape.count - 1;
   for (int axis = k->batch_axes; axis <= column; axis++)
     if (!loop_stride(address, axis) || !sym_is_uniform(loop_stride(address, axis))) return false;
-  return b->type == DTYPE_F32 && !(address->flags & (SYM_HAS_DATA | SYM_HAS_CHECK)) && sym_cost(address) < LONGEST_FORMULA / 8 &&
+  return b->type == DTYPE_F32 && !(address->flags & (SYM_HAS_DATA | SYM_HAS_CHECK)) &&
+         sym_cost(address) < LONGEST_FORMULA / 8 &&
          (sym_is_int(loop_stride(address, column), 1) || sym_is_int(k->shape.at[column], 1));
 }
 
@@ -23,7 +24,8 @@ static plain_tensor compile_load(const cpu_kernel *k, sym load) {
 // If e is the result plus a plain load, that load.
 static sym addend(const loop_kernel *k, sym e) {
   for (int side = 0; sym_is_op(e, OP_ADD) && side < 2; side++)
-    if (e->args[side]->kind == SYM_RESULT && is_plain_load(k, e->args[!side])) return e->args[!side];
+    if (e->args[side]->kind == SYM_RESULT && is_plain_load(k, e->args[!side]))
+      return e->args[!side];
   return NULL;
 }
 
@@ -36,12 +38,15 @@ static sym take_bias(const loop_kernel *k, loop_store *stores) {
   EACH(e, operations)
     if (addend(k, *e) && !(addend(k, *e)->axes & rows)) biased = *e;
   if (!biased) return NULL;
-  sym result = sym_result(biased->pool, DTYPE_F32, 0), other = sym_result(biased->pool, DTYPE_F32, 1);
+  sym result = sym_result(biased->pool, DTYPE_F32, 0),
+      other = sym_result(biased->pool, DTYPE_F32, 1);
   for (int at = 0; at < k->stores.count; at++) {
     sym marked = sym_replace(stores[at].value, biased, other);
-    if (sym_replace(marked, result, other) != marked || stores[at].address->flags & SYM_HAS_RESULT) return NULL;
+    if (sym_replace(marked, result, other) != marked || stores[at].address->flags & SYM_HAS_RESULT)
+      return NULL;
   }
-  for (int at = 0; at < k->stores.count; at++) stores[at].value = sym_replace(stores[at].value, biased, result);
+  for (int at = 0; at < k->stores.count; at++)
+    stores[at].value = sym_replace(stores[at].value, biased, result);
   return addend(k, biased);
 }
 
@@ -55,7 +60,9 @@ static void try_direct_store(const cpu_kernel *k, const loop_store *store, epilo
   e->least = -INFINITY, e->most = INFINITY;
   sym value = take_limit(take_limit(store->value, OP_MIN, &e->most), OP_MAX, &e->least);
   sym residual = addend(k->source, value);
-  if (!is_plain(k->source, store->buffer, store->address) || (!residual && value->kind != SYM_RESULT)) return;
+  if (!is_plain(k->source, store->buffer, store->address) ||
+      (!residual && value->kind != SYM_RESULT))
+    return;
   e->clamps = value != store->value;
   e->output = (plain_tensor){store->buffer->id, walk_compile_form(k, store->address)};
   if (residual) e->residual = compile_load(k, residual);
@@ -76,8 +83,10 @@ static bool try_flatten(const loop_kernel *k, loop_store *stores) {
     for (int at = 0; at < 2 * k->stores.count; at++) {
       sym *place = at % 2 ? &stores[at / 2].value : &stores[at / 2].address;
       sym merged = sym_substitute(*place, merge.at);
-      if (changes) *place = sym_substitute(merged, onward.at);
-      else if (sym_substitute(merged, split.at) != *place) return false;
+      if (changes)
+        *place = sym_substitute(merged, onward.at);
+      else if (sym_substitute(merged, split.at) != *place)
+        return false;
     }
   return true;
 }
@@ -85,11 +94,13 @@ static bool try_flatten(const loop_kernel *k, loop_store *stores) {
 epilogue epilogue_compile(cpu_kernel *k, const matrix_kernel *kernel) {
   const loop_kernel *source = k->source;
   int column = source->shape.count - 1, count = source->stores.count;
-  loop_store *stores = arena_copy(k->sizes->slots.arena, source->stores.items, (size_t)count, sizeof *stores);
+  loop_store *stores =
+      arena_copy(k->sizes->slots.arena, source->stores.items, (size_t)count, sizeof *stores);
   sym bias = take_bias(source, stores);
   epilogue e = {bias ? compile_load(k, bias) : NONE, NONE, NONE};
   if (count == 1 && (!kernel || kernel->terms == 1)) try_direct_store(k, stores, &e);
-  e.is_flat = kernel && sym_is_int(source->shape.at[column], kernel->width) && try_flatten(source, stores);
+  e.is_flat =
+      kernel && sym_is_int(source->shape.at[column], kernel->width) && try_flatten(source, stores);
   k->stores = tile_compile(k->set, k->sizes, column - 1, column, stores, count, OP_NONE, NULL);
   return e;
 }
@@ -98,7 +109,8 @@ static float *address_of(const cpu_launch *launch, const plain_tensor *t, const 
   return (float *)launch->addresses[t->buffer] + walk_value(launch, &t->address, position);
 }
 
-matrix epilogue_bias(const epilogue *e, const cpu_launch *launch, const int64_t *position, int64_t width, float *spare) {
+matrix epilogue_bias(const epilogue *e, const cpu_launch *launch, const int64_t *position,
+                     int64_t width, float *spare) {
   if (e->bias.buffer < 0) return (matrix){0};
   int column = launch->kernel->source->shape.count - 1;
   int64_t columns = launch->extents[column] - position[column];
@@ -109,17 +121,22 @@ matrix epilogue_bias(const epilogue *e, const cpu_launch *launch, const int64_t 
 }
 
 // The tensor's rows from `position` on, or no data unless they are evenly spaced.
-static matrix rows_of(const cpu_launch *launch, const plain_tensor *t, const int64_t *position, bool is_one_run) {
+static matrix rows_of(const cpu_launch *launch, const plain_tensor *t, const int64_t *position,
+                      bool is_one_run) {
   const loop_kernel *k = launch->kernel->source;
   int along = k->shape.count - 2;
   for (int axis = along; !is_one_run && axis > k->batch_axes; axis--)
-    if (walk_stride(launch, &t->address, axis - 1) != walk_stride(launch, &t->address, axis) * launch->extents[axis]) return (matrix){0};
+    if (walk_stride(launch, &t->address, axis - 1) !=
+        walk_stride(launch, &t->address, axis) * launch->extents[axis])
+      return (matrix){0};
   return (matrix){address_of(launch, t, position), walk_stride(launch, &t->address, along)};
 }
 
-bool epilogue_take_over(const epilogue *e, const cpu_launch *launch, int64_t *position, int64_t start, int64_t end, destination *to) {
+bool epilogue_take_over(const epilogue *e, const cpu_launch *launch, int64_t *position,
+                        int64_t start, int64_t end, destination *to) {
   if (e->output.buffer < 0) return false;
-  bool is_one_run = walk_seek(launch, start, end, position) == end - start, adds = e->residual.buffer >= 0;
+  bool is_one_run = walk_seek(launch, start, end, position) == end - start,
+       adds = e->residual.buffer >= 0;
   matrix output = rows_of(launch, &e->output, position, is_one_run);
   matrix residual = adds ? rows_of(launch, &e->residual, position, is_one_run) : (matrix){0};
   if (!output.data || (adds && !residual.data)) return false;
@@ -128,7 +145,8 @@ bool epilogue_take_over(const epilogue *e, const cpu_launch *launch, int64_t *po
   return true;
 }
 
-line_list epilogue_lines(const cpu_launch *launch, cpu_worker *w, int64_t *position, int64_t start, int64_t end, int64_t columns, const void **lines, int64_t room) {
+line_list epilogue_lines(const cpu_launch *launch, cpu_worker *w, int64_t *position, int64_t start,
+                         int64_t end, int64_t columns, const void **lines, int64_t room) {
   int64_t listed = 0;
   for (int64_t row = start, count; row < end; row += count) {
     count = walk_seek(launch, row, end, position);
@@ -137,9 +155,11 @@ line_list epilogue_lines(const cpu_launch *launch, cpu_worker *w, int64_t *posit
   return (line_list){lines, lines + listed};
 }
 
-void epilogue_run(const cpu_launch *launch, cpu_worker *w, bool is_flat, int64_t *position, int64_t start, int64_t end, int64_t columns, matrix sums) {
+void epilogue_run(const cpu_launch *launch, cpu_worker *w, bool is_flat, int64_t *position,
+                  int64_t start, int64_t end, int64_t columns, matrix sums) {
   for (int64_t row = start, count; row < end; row += count, sums.data += count * sums.pitch) {
     count = walk_seek(launch, row, end, position);
-    tile_run(&w->stores, position, is_flat ? 1 : count, is_flat ? count * columns : columns, sums.data, sums.pitch);
+    tile_run(&w->stores, position, is_flat ? 1 : count, is_flat ? count * columns : columns,
+             sums.data, sums.pitch);
   }
 }

@@ -18,6 +18,7 @@ typedef struct {
   size_table *sizes;
   const loop_kernel *source;
   packed_weights *packed;
+  matrix_math narrow_math; // of the products that may lose precision
   int extent_slots[MAX_AXES];
   tile_program *value, *stores;
   const void *details; // of its kind
@@ -98,14 +99,15 @@ cpu_formula cpu_compile_formula(size_table *sizes, sym e);
 int64_t cpu_evaluate(const cpu_formula *f, const scalar *sizes, const int64_t *position);
 
 // Copies `inner` rows of `columns` floats into a panel of `width`, with zeros beyond them.
-void cpu_pack(const simd *set, float *panel, int width, const float *from, int64_t inner, int64_t inner_stride,
-              int64_t columns, int64_t column_stride);
+void cpu_pack(const simd *set, float *panel, int width, const float *from, int64_t inner,
+              int64_t inner_stride, int64_t columns, int64_t column_stride);
 
 // The most that one list of lines holds.
 enum { MOST_LINES = 2048 };
 
 // Multiplies `rows` rows of A by one panel. Meanwhile it fetches as large a panel at `next`, unless
 // that is NULL.
-void cpu_multiply(const matrix_kernel *kernel, matrix_block *block, int64_t rows, const float *next);
+void cpu_multiply(const matrix_kernel *kernel, matrix_block *block, int64_t rows,
+                  const float *next);
 
 #endif

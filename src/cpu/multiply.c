@@ -1,20 +1,23 @@
 // Packing, and the calls of the micro-kernel.
 #include "cpu/kernel.h"
 
-void cpu_pack(const simd *set, float *panel, int width, const float *from, int64_t inner, int64_t inner_stride,
-              int64_t columns, int64_t column_stride) {
+void cpu_pack(const simd *set, float *panel, int width, const float *from, int64_t inner,
+              int64_t inner_stride, int64_t columns, int64_t column_stride) {
   if (columns < width) memset(panel, 0, (size_t)(inner * width) * sizeof *panel);
   if (column_stride == 1) {
-    for (int64_t k = 0; k < inner; k++) memcpy(panel + k * width, from + k * inner_stride, (size_t)columns * sizeof *panel);
+    for (int64_t k = 0; k < inner; k++)
+      memcpy(panel + k * width, from + k * inner_stride, (size_t)columns * sizeof *panel);
   } else if (inner_stride == 1) {
     set->transpose((matrix){panel, width}, (matrix){(float *)from, column_stride}, columns, inner);
   } else {
     for (int64_t c = 0; c < columns; c++)
-      for (int64_t k = 0; k < inner; k++) panel[k * width + c] = from[c * column_stride + k * inner_stride];
+      for (int64_t k = 0; k < inner; k++)
+        panel[k * width + c] = from[c * column_stride + k * inner_stride];
   }
 }
 
-void cpu_multiply(const matrix_kernel *kernel, matrix_block *block, int64_t rows, const float *next) {
+void cpu_multiply(const matrix_kernel *kernel, matrix_block *block, int64_t rows,
+                  const float *next) {
   // Equal strips, since a last one of a row or two would run at a fraction of the speed.
   int64_t strips = ceil_div(rows, kernel->height), height = rows / strips, taller = rows % strips;
   int64_t row_bytes = (int64_t)sizeof(float) * kernel->width * kernel->terms;

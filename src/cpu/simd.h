@@ -48,17 +48,21 @@ typedef struct {
   line_list lines;
 } matrix_block;
 
+// Under the last two, each float of A and B is really a pair of bfloat16.
+typedef enum { MATRIX_FLOAT, MATRIX_BF16, MATRIX_EMULATED_BF16 } matrix_math;
+
 typedef struct {
   int width, height;
   // A panel holds this many neighbouring terms side by side for each column. `inner` must be a
   // multiple of it, and `step` must be 1 if it is more than 1.
   int terms;
+  matrix_math math;
   // multiply[k] takes `strips` times k + 1 rows, and moves the block past them.
   void (*const *multiply)(matrix_block *block, int64_t strips);
 } matrix_kernel;
 
-// out[i] = the sum over j of weights[i * count + j] * in[j], for rows of `length` floats. With fewer
-// outputs than `count`, it returns whether every result is finite.
+// out[i] = the sum over j of weights[i * count + j] * in[j], for rows of `length` floats. With
+// fewer outputs than `count`, it returns whether every result is finite.
 typedef bool mixer(const float *weights, const float *const *in, matrix out, int64_t length);
 
 // Row r combines the rows at rows[tap * tap_pitch + r] + offset, each times row `tap` of
@@ -91,13 +95,21 @@ typedef struct {
   void (*weigh)(const running_softmax *softmax, float *scores, int64_t rows);
   // The kernel that wastes least on a matrix with this many columns, of those whose `terms` divide
   // `inner`.
-  const matrix_kernel *(*matrix)(int64_t columns, int64_t inner);
+  const matrix_kernel *(*matrix)(matrix_math math, int64_t columns, int64_t inner);
+  void (*to_bfloat)(uint16_t *to, const float *from, int64_t count);
   mixer *(*mixer)(int outputs, int count);
   void (*window)(const window_block *block, int64_t rows, int64_t columns);
   // `from` has these rows and columns.
   void (*transpose)(matrix to, matrix from, int64_t rows, int64_t columns);
 } simd;
 
-extern const simd simd_plain, simd_avx2, simd_avx512;
+// The set that every CPU of the architecture has.
+#ifdef __aarch64__
+#define SIMD_BASE simd_neon
+#else
+#define SIMD_BASE simd_plain
+#endif
+
+extern const simd SIMD_BASE, simd_avx2, simd_avx512;
 
 #endif

@@ -115,14 +115,18 @@ static tile_address address_of(compiler *c, sym e, tile_form form) {
 
 // An operation whose operand is another, which nothing else uses, takes one pass with it.
 static bool try_pair(compiler *c, sym e, tile_step *step) {
-  if (e->kind != SYM_APPLY || e->type != DTYPE_F32 || e->count != 2 || step->form != VARIES_BY_BOTH) return false;
+  if (e->kind != SYM_APPLY || e->type != DTYPE_F32 || e->count != 2 || step->form != VARIES_BY_BOTH)
+    return false;
   for (int side = 0; side < 2; side++) {
     sym inner = e->args[side];
-    if (inner->kind != SYM_APPLY || inner->type != DTYPE_F32 || form_of(c, inner) != VARIES_BY_BOTH || map_get_index(&c->uses, inner) > 1) continue;
+    if (inner->kind != SYM_APPLY || inner->type != DTYPE_F32 ||
+        form_of(c, inner) != VARIES_BY_BOTH || map_get_index(&c->uses, inner) > 1)
+      continue;
     step->function = c->set->pair(e->op, inner->op, side);
     if (!step->function) continue;
     sym operands[] = {inner->args[0], inner->args[1], e->args[!side]};
-    for (; step->count < 3; step->count++) step->args[step->count] = operand(c, operands[step->count], step->form);
+    for (; step->count < 3; step->count++)
+      step->args[step->count] = operand(c, operands[step->count], step->form);
     return true;
   }
   return false;
@@ -160,7 +164,9 @@ static int compute_register(compiler *c, sym e) {
 // A GELU's division would cost half as much as its erf, which hides the last bit of its argument.
 static sym without_division(sym e) {
   sym x = sym_is_op(e, OP_ERF) && e->type == DTYPE_F32 ? e->args[0] : NULL;
-  if (!x || !sym_is_op(x, OP_DIV) || !sym_is_const(x->args[1]) || !isnormal(1 / (float)x->args[1]->value.f)) return e;
+  if (!x || !sym_is_op(x, OP_DIV) || !sym_is_const(x->args[1]) ||
+      !isnormal(1 / (float)x->args[1]->value.f))
+    return e;
   return sym_apply(OP_ERF, sym_mul(x->args[0], sym_like(x, 1 / x->args[1]->value.f)), NULL);
 }
 
@@ -195,8 +201,10 @@ static void find_what_stays(compiler *c) {
     const tile_address *a = &step->address;
     if (step->kind >= STEP_RESULT || step->form >= VARIES_BY_ROW) continue;
     step->stays = step->kind == STEP_POSITION ? step->number != p->row_axis
-                  : step->kind <= STEP_SPLAT  ? all_stay(scalars, step->args, (int)max64(step->count, 1))
-                                              : all_stay(registers, read, reads) && all_stay(scalars, (int[]){a->base, a->column_stride, a->limit}, 3);
+                  : step->kind <= STEP_SPLAT
+                      ? all_stay(scalars, step->args, (int)max64(step->count, 1))
+                      : all_stay(registers, read, reads) &&
+                            all_stay(scalars, (int[]){a->base, a->column_stride, a->limit}, 3);
     (step->kind < STEP_SPLAT ? scalars : registers)[step->target] = step->stays;
   }
 }
@@ -204,12 +212,16 @@ static void find_what_stays(compiler *c) {
 // Registers share slots where their lives do not overlap, so that few cache lines are in use.
 static void assign_slots(compiler *c) {
   tile_program *p = c->program;
-  int *last_use = NEW(c->arena, int, p->registers), *holder = NEW(c->arena, int, p->registers), read[5];
+  int *last_use = NEW(c->arena, int, p->registers), *holder = NEW(c->arena, int, p->registers),
+      read[5];
   for (int at = p->steps.count - 1; at >= 0; at--) {
     const tile_step *step = &p->steps.items[at];
     // A select may hand on an operand as its own result.
-    int until = step->kind == STEP_APPLY && step->op == OP_SELECT ? (int)max64(last_use[step->target], at) : at;
-    for (int k = registers_read(step, read) - 1; k >= 0; k--) last_use[read[k]] = (int)max64(last_use[read[k]], until);
+    int until = step->kind == STEP_APPLY && step->op == OP_SELECT
+                    ? (int)max64(last_use[step->target], at)
+                    : at;
+    for (int k = registers_read(step, read) - 1; k >= 0; k--)
+      last_use[read[k]] = (int)max64(last_use[read[k]], until);
   }
   // What stays must outlast the tile, and has a slot to itself.
   for (int stays = 0; stays < 2; stays++)
@@ -230,8 +242,10 @@ static void count_uses(compiler *c, sym e) {
 
 // Whether the last step is the operation that makes this register, for a whole tile.
 static bool try_join(const compiler *c, int target) {
-  tile_step *last = c->program->steps.count ? &c->program->steps.items[c->program->steps.count - 1] : NULL;
-  if (!last || last->kind != STEP_APPLY || last->form != VARIES_BY_BOTH || last->target != target) return false;
+  tile_step *last =
+      c->program->steps.count ? &c->program->steps.items[c->program->steps.count - 1] : NULL;
+  if (!last || last->kind != STEP_APPLY || last->form != VARIES_BY_BOTH || last->target != target)
+    return false;
   return last->joined = true;
 }
 
@@ -254,9 +268,13 @@ tile_program *tile_compile(const simd *set, size_table *sizes, int row_axis, int
     add_step(&c, step);
   }
   if (emitted && emitted->kind != SYM_RESULT) {
-    tile_step step = {STEP_EMIT, VARIES_BY_BOTH, emitted->type, .args = {operand(&c, emitted, VARIES_BY_BOTH)}, .count = 1, .address = NO_ADDRESS};
-    if (!try_join(&c, step.args[0])) add_step(&c, step);
-    else c.program->steps.items[c.program->steps.count - 1].emits = true;
+    tile_step step = {STEP_EMIT,     VARIES_BY_BOTH,
+                      emitted->type, .args = {operand(&c, emitted, VARIES_BY_BOTH)},
+                      .count = 1,    .address = NO_ADDRESS};
+    if (!try_join(&c, step.args[0]))
+      add_step(&c, step);
+    else
+      c.program->steps.items[c.program->steps.count - 1].emits = true;
   }
   find_what_stays(&c);
   assign_slots(&c);

@@ -154,12 +154,15 @@ static bool find_in_place(const tile_machine *m, const tile_step *step, int64_t 
 }
 
 // A tile of float32 whose columns are runs in memory.
-static bool find_transposed(const tile_machine *m, const tile_step *step, int64_t rows, int64_t columns, matrix *found) {
+static bool find_transposed(const tile_machine *m, const tile_step *step, int64_t rows,
+                            int64_t columns, matrix *found) {
   const tile_address *a = &step->address;
-  if (step->from != DTYPE_F32 || step->type != DTYPE_F32 || a->row_stride < 0 || m->scalars[a->row_stride].i != 1 || rows < LANES / 2)
+  if (step->from != DTYPE_F32 || step->type != DTYPE_F32 || a->row_stride < 0 ||
+      m->scalars[a->row_stride].i != 1 || rows < LANES / 2)
     return false;
   row_address first = address_row(m, a, 0);
-  if (!is_run((row_address){first.start, 1}, rows, limit_of(m, a)) || !is_run((row_address){address_at(first, columns - 1), 1}, rows, limit_of(m, a)))
+  if (!is_run((row_address){first.start, 1}, rows, limit_of(m, a)) ||
+      !is_run((row_address){address_at(first, columns - 1), 1}, rows, limit_of(m, a)))
     return false;
   *found = (matrix){(float *)m->addresses[step->number] + first.start, first.stride};
   return true;
@@ -235,7 +238,8 @@ static void store(const tile *t, const tile_step *step) {
   char *data = m->addresses[step->number];
   if (step->joined && find_in_place(m, step, t->rows, t->columns, &(lanes){0})) return;
   matrix turned;
-  if (!step->op && values.mask && find_transposed(m, step, t->rows, t->columns, &turned) && turned.pitch >= t->rows) {
+  if (!step->op && values.mask && find_transposed(m, step, t->rows, t->columns, &turned) &&
+      turned.pitch >= t->rows) {
     m->program->set->transpose(turned, (matrix){values.data, values.pitch}, t->rows, t->columns);
     return;
   }
@@ -286,7 +290,8 @@ static void run_indices(const tile_machine *m, const tile_step *step, lanes out,
 // A guard on the rows is nearly always true for a whole tile.
 static bool selects_all(const tile *t, const tile_step *step) {
   lanes condition = t->machine->registers[step->args[0]];
-  if (step->op != OP_SELECT || step->joined || step->form != VARIES_BY_BOTH || condition.mask) return false;
+  if (step->op != OP_SELECT || step->joined || step->form != VARIES_BY_BOTH || condition.mask)
+    return false;
   for (int64_t r = 0; r < t->rows; r++)
     if (!((const int64_t *)condition.data)[r * condition.pitch]) return false;
   return true;
@@ -304,8 +309,10 @@ static lanes run_vector_step(const tile *t, const tile_step *step) {
   case STEP_LOAD: out = load(m, step, out, rows, columns); break;
   case STEP_APPLY:
     if (selects_all(t, step)) return m->registers[step->args[1]];
-    if (step->emits) out = block_of(t, step->type);
-    else if (step->joined) find_in_place(m, step + 1, rows, columns, &out);
+    if (step->emits)
+      out = block_of(t, step->type);
+    else if (step->joined)
+      find_in_place(m, step + 1, rows, columns, &out);
     step->function(out,
                    (lanes[]){m->registers[step->args[0]], m->registers[step->args[1]],
                              m->registers[step->args[2]]},

@@ -17,7 +17,8 @@ typedef struct {
 affine_form walk_compile_form(const cpu_kernel *k, sym e);
 // Its value at `position`, and the part of that which is due to `count` axes from `first`.
 int64_t walk_value(const cpu_launch *launch, const affine_form *form, const int64_t *position);
-int64_t walk_along(const cpu_launch *launch, const affine_form *form, int first, int count, const int64_t *position);
+int64_t walk_along(const cpu_launch *launch, const affine_form *form, int first, int count,
+                   const int64_t *position);
 static inline int64_t walk_stride(const cpu_launch *launch, const affine_form *form, int axis) {
   return launch->sizes[form->stride_slots[axis]].i;
 }
@@ -30,13 +31,14 @@ typedef struct {
   bool joins_taps;
 } row_source;
 
-row_source walk_compile(const cpu_kernel *k, loop_operand operand, const loop_bound *bounds, int count, int tap_axes);
+row_source walk_compile(const cpu_kernel *k, loop_operand operand, const loop_bound *bounds,
+                        int count, int tap_axes);
 
 typedef struct {
   const cpu_launch *launch;
   const row_source *source;
   int64_t taps, length; // of a row
-  const float *padding;
+  const float *data, *padding;
   int64_t *shifts; // per tap, the value of each form
 } row_walk;
 
@@ -48,10 +50,13 @@ void walk_start(row_walk *walk, void *memory, float padding);
 // How many of the rows from `row` to `end` lie along the innermost row axis. Sets the position of
 // the first.
 int64_t walk_seek(const cpu_launch *launch, int64_t row, int64_t end, int64_t *position);
-// Of `count` steps along the innermost row axis from where the forms have `values`, those in bounds.
-void walk_clip(const row_walk *walk, const int64_t *values, int64_t count, int64_t *first, int64_t *end);
+// Of `count` steps along the innermost row axis from where the forms have `values`, those in
+// bounds.
+void walk_clip(const row_walk *walk, const int64_t *values, int64_t count, int64_t *first,
+               int64_t *end);
 // Sets pointers[tap * (end - start) + row - start], for the batch in `position`. Joined taps that
 // cross a bound are copied to `edges`, which must have room for all.
-void walk_list(const row_walk *walk, int64_t *position, int64_t start, int64_t end, const float **pointers, float *edges);
+void walk_list(const row_walk *walk, int64_t *position, int64_t start, int64_t end,
+               const float **pointers, float *edges);
 
 #endif

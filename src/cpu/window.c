@@ -22,16 +22,24 @@ static void run_block(void *argument, int64_t task, int thread) {
   const loop_kernel *k = launch->kernel->source;
   const window *details = launch->kernel->details;
   cpu_worker *w = cpu_worker_of(launch, thread);
-  int64_t start = task * job->block_rows, end = min64(start + job->block_rows, job->rows), position[MAX_AXES] = {0};
-  int64_t columns = job->walk.length, piece = round_up(ceil_div(columns, ceil_div(columns, PIECE)), LANES);
+  int64_t start = task * job->block_rows, end = min64(start + job->block_rows, job->rows),
+          position[MAX_AXES] = {0};
+  int64_t columns = job->walk.length,
+          piece = round_up(ceil_div(columns, ceil_div(columns, PIECE)), LANES);
   matrix sums = {(float *)w->scratch, piece};
   const float **pointers = (const float **)(sums.data + (ptrdiff_t)BLOCK_ROWS * PIECE);
   walk_list(&job->walk, position, start, end, pointers, NULL);
   for (int64_t column = 0; column < columns; column += piece) {
     // A last piece that is too short for a vector overlaps the one before it.
-    int64_t first = position[k->shape.count - 1] = min64(column, columns - LANES), count = min64(piece, columns - first);
+    int64_t first = position[k->shape.count - 1] = min64(column, columns - LANES),
+            count = min64(piece, columns - first);
     matrix weights = {details->weights ? details->weights + first : NULL, columns};
-    window_block block = {k->node->op, pointers, end - start, job->walk.taps, first, weights,
+    window_block block = {k->node->op,
+                          pointers,
+                          end - start,
+                          job->walk.taps,
+                          first,
+                          weights,
                           {sums, epilogue_bias(&details->epilogue, launch, position, count, NULL)}};
     bool stores = epilogue_take_over(&details->epilogue, launch, position, start, end, &block.to);
     launch->kernel->set->window(&block, end - start, count);
@@ -42,8 +50,10 @@ static void run_block(void *argument, int64_t task, int thread) {
 static status *run(cpu_launch *launch) {
   const window *details = launch->kernel->details;
   int column = launch->kernel->source->shape.count - 1;
-  window_job job = {launch, walk_plan(launch, &details->source, launch->extents[column]), cpu_points(launch, 0, column)};
-  job.block_rows = min64(round_up(ceil_div(job.rows, 2L * pool_threads(launch->queue->pool)), 7), BLOCK_ROWS);
+  window_job job = {launch, walk_plan(launch, &details->source, launch->extents[column]),
+                    cpu_points(launch, 0, column)};
+  job.block_rows =
+      min64(round_up(ceil_div(job.rows, 2L * pool_threads(launch->queue->pool)), 7), BLOCK_ROWS);
   TRY(cpu_reserve(launch, walk_bytes(&job.walk), BLOCK_ROWS * (PIECE * 4L + job.walk.taps * 8)));
   walk_start(&job.walk, launch->shared, details->fill);
   pool_run(launch->queue->pool, ceil_div(job.rows, job.block_rows), run_block, &job);
@@ -54,7 +64,8 @@ static status *run(cpu_launch *launch) {
 static bool is_regular(const loop_kernel *k, sym e, int64_t step) {
   for (int axis = 0; axis < k->shape.count + k->reduced.count; axis++)
     if (!loop_stride(e, axis) || !sym_is_uniform(loop_stride(e, axis))) return false;
-  return sym_is_uniform(loop_origin(e, ~0U)) && sym_is_int(loop_stride(e, k->shape.count - 1), step);
+  return sym_is_uniform(loop_origin(e, ~0U)) &&
+         sym_is_int(loop_stride(e, k->shape.count - 1), step);
 }
 
 // NULL unless the weights are constants that depend only on the tap and the column.
@@ -62,17 +73,19 @@ static float *pack_weights(const loop_kernel *k, sym load) {
   int column = k->shape.count - 1;
   const loop_buffer *b = loop_source(load);
   sym address = load->args[0], stride = loop_stride(address, column);
-  if (b->role != BUFFER_CONSTANT || load->count > 1 || address->flags & (SYM_HAS_VAR | SYM_HAS_DATA) || address->axes & ((1U << column) - 1) ||
+  if (b->role != BUFFER_CONSTANT || load->count > 1 ||
+      address->flags & (SYM_HAS_VAR | SYM_HAS_DATA) || address->axes & ((1U << column) - 1) ||
       !stride || !sym_is_const(stride) || !sym_is_const(k->shape.at[column]))
     return NULL;
   int64_t taps = ir_static_size(&k->reduced), columns = k->shape.at[column]->value.i;
-  float *packed = NEW(load->pool->arena, float, taps * columns);
+  float *packed = NEW(load->pool->arena, float, taps *columns);
   for (int64_t tap = 0; tap < taps; tap++) {
     ir_axes point = ir_unflatten_index(&k->reduced, sym_int(load->pool, tap)), index = {0};
     for (int d = 0; d < point.count; d++) index.at[column + 1 + d] = point.at[d];
     int64_t start = loop_origin(sym_substitute(address, index.at), ~0U)->value.i;
     for (int64_t at = 0; at < columns; at++)
-      packed[tap * columns + at] = (float)dtype_load(b->type, b->node->data, start + at * stride->value.i).f;
+      packed[tap * columns + at] =
+          (float)dtype_load(b->type, b->node->data, start + at * stride->value.i).f;
   }
   return packed;
 }
@@ -80,14 +93,16 @@ static float *pack_weights(const loop_kernel *k, sym load) {
 static bool try_rows(cpu_kernel *k, const ir_window *found) {
   const loop_kernel *source = k->source;
   loop_operand operand = {loop_source(found->load), found->load->args[0]};
-  if (operand.buffer->type != DTYPE_F32 || source->shape.at[source->shape.count - 1]->lo < LANES || !is_regular(source, operand.address, 1))
+  if (operand.buffer->type != DTYPE_F32 || source->shape.at[source->shape.count - 1]->lo < LANES ||
+      !is_regular(source, operand.address, 1))
     return false;
   loop_bound bounds[MAX_RANK];
   for (int at = 0; at < found->margins.count; at++) {
     bounds[at] = loop_margin_bound(found->margins.at[at]);
     if (!is_regular(source, bounds[at].position, 0)) return false;
   }
-  window w = {.fill = found->fill, .weights = found->weight ? pack_weights(source, found->weight) : NULL};
+  window w = {.fill = found->fill,
+              .weights = found->weight ? pack_weights(source, found->weight) : NULL};
   if (found->weight && !w.weights) return false;
   w.source = walk_compile(k, operand, bounds, found->margins.count, source->reduced.count);
   w.epilogue = epilogue_compile(k, NULL);
@@ -103,7 +118,8 @@ static void compile_unrolled(cpu_kernel *k) {
   sym result = sym_result(as_map->value->pool, DTYPE_F32, 0);
   sym sum = ir_unroll(as_map->node->op, &as_map->reduced, as_map->shape.count, as_map->value);
   as_map->kind = IR_MAP;
-  as_map->stores.items = arena_copy(a, as_map->stores.items, (size_t)as_map->stores.count, sizeof(loop_store));
+  as_map->stores.items =
+      arena_copy(a, as_map->stores.items, (size_t)as_map->stores.count, sizeof(loop_store));
   EACH(store, as_map->stores) store->value = sym_replace(store->value, result, sum);
   k->source = as_map;
   cpu_compile_map(k);
@@ -114,7 +130,8 @@ bool cpu_compile_window(cpu_kernel *k) {
   const loop_kernel *source = k->source;
   int64_t taps = ir_static_size(&source->reduced);
   ir_window found;
-  if (taps < 1 || taps > MOST_TAPS || !ir_match_window(source->node->op, source->value, &found)) return false;
+  if (taps < 1 || taps > MOST_TAPS || !ir_match_window(source->node->op, source->value, &found))
+    return false;
   // A load that may leave its buffer is safe only under its margins.
   if ((found.load->count == 1 || found.margins.count) && try_rows(k, &found)) return true;
   if (taps <= MOST_UNROLLED) compile_unrolled(k);

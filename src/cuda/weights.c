@@ -29,7 +29,8 @@ static float rounded(dtype type, float x) {
 static void read_column(const pack_job *job, int64_t batch, int64_t column, float *out) {
   loop_weights w = job->source;
   for (int64_t tap = 0; tap < w.taps; tap++, out += job->tap_pitch)
-    for (int64_t inner = 0; inner < w.inner; inner++) out[inner] = loop_weight(&w, batch, tap, inner, column);
+    for (int64_t inner = 0; inner < w.inner; inner++)
+      out[inner] = loop_weight(&w, batch, tap, inner, column);
   // A tap that pads the count reads the last one's input. It shares the weight, since a zero would
   // turn an infinity into a NaN.
   float *last = out - job->tap_pitch;

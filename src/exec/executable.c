@@ -18,6 +18,7 @@ static void build(void *argument) {
   const build_job *job = argument;
   device *d = job->executable->device;
   ir_module *module = onnx_import(&job->result->arena, job->executable->model, job->witness);
+  map_let_go(&module->named);
   let_go_of_files(job->executable);
   if (!d->lowering.plain)
     passes_run(module, &(pass_options){d->head_multiple, d->largest_head, d->ordinal >= 0,

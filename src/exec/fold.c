@@ -35,7 +35,7 @@ static void run_alone(void *argument) {
 
 status *executable_fold(ir_node *x, void *output) {
   fold_job job = {.node = x, .output = output};
-  TRY(cpu_open(1, &job.cpu));
+  TRY(cpu_open(1, PRECISION_FP32, &job.cpu));
   status *failure = arena_try(run_alone, &job);
   if (job.queue) job.cpu->functions->close(job.queue);
   job.cpu->functions->destroy(job.cpu);

@@ -130,12 +130,15 @@ static bool list_margins(sym condition, ir_axes *margins) {
 sym ir_padded_load(sym e, double fill, ir_axes *margins) {
   for (int side = 1; sym_is_op(e, OP_SELECT) && side <= 2; side++)
     if (e->args[side]->kind == SYM_LOAD && e->args[3 - side] == sym_like(e, fill))
-      return list_margins(side == 1 ? e->args[0] : sym_not(e->args[0]), margins) ? e->args[side] : NULL;
+      return list_margins(side == 1 ? e->args[0] : sym_not(e->args[0]), margins) ? e->args[side]
+                                                                                 : NULL;
   return NULL;
 }
 
 sym ir_zero_padded_load(const ir_node *x, ir_axes *margins) {
-  sym load = x->kind == IR_MAP ? ir_padded_load(x->exprs.items[0], 0, margins ? margins : &(ir_axes){0}) : NULL;
+  sym load = x->kind == IR_MAP
+                 ? ir_padded_load(x->exprs.items[0], 0, margins ? margins : &(ir_axes){0})
+                 : NULL;
   return load && is_plain_load(load, x->type) ? load : NULL;
 }
 
@@ -148,7 +151,10 @@ bool ir_match_window(scalar_op op, sym value, ir_window *w) {
     w->margins.count = 0;
     w->load = term->kind == SYM_LOAD ? term : ir_padded_load(term, w->fill, &w->margins);
     w->weight = is_product ? value->args[!side] : NULL;
-    if (w->load && (!w->weight || (w->weight->kind == SYM_LOAD && w->weight->axes != w->load->axes && !(w->weight->axes & ~w->load->axes)))) return true;
+    if (w->load &&
+        (!w->weight || (w->weight->kind == SYM_LOAD && w->weight->axes != w->load->axes &&
+                        !(w->weight->axes & ~w->load->axes))))
+      return true;
   }
   return false;
 }

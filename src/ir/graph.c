@@ -93,6 +93,8 @@ void ir_each_graph(ir_graph *g, void (*visit)(ir_graph *, void *), void *argumen
 }
 
 void ir_let_go(const ir_node *constant, bool last_use) {
-  if (constant->owns_data ? last_use : files_find(constant->graph->module->files, constant->data) != NULL)
-    memory_let_go(constant->data, (size_t)ir_static_size(&constant->shape) * dtype_size(constant->type));
+  if (constant->owns_data ? last_use
+                          : files_find(constant->graph->module->files, constant->data) != NULL)
+    memory_let_go(constant->data,
+                  (size_t)ir_static_size(&constant->shape) * dtype_size(constant->type));
 }

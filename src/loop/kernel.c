@@ -51,7 +51,8 @@ int64_t loop_tap_shift(const loop_kernel *k, int tap, int row) {
   sym shift = sym_exact_div(loop_stride(k->a.address, tap), loop_stride(k->a.address, row));
   if (!shift || !sym_is_const(shift)) return 0;
   EACH(bound, k->bounds)
-    if (loop_stride(bound->position, tap) != sym_mul(shift, loop_stride(bound->position, row))) return 0;
+    if (loop_stride(bound->position, tap) != sym_mul(shift, loop_stride(bound->position, row)))
+      return 0;
   return shift->value.i;
 }
 
@@ -139,7 +140,14 @@ loop_weights loop_describe_weights(const loop_kernel *k) {
 }
 
 text loop_weights_key(arena *a, const loop_weights *w) {
-  int64_t head[] = {(int64_t)(uintptr_t)w->data, w->type, w->batches, w->taps, w->inner, w->columns, w->inner_stride, w->column_stride};
+  int64_t head[] = {(int64_t)(uintptr_t)w->data,
+                    w->type,
+                    w->batches,
+                    w->taps,
+                    w->inner,
+                    w->columns,
+                    w->inner_stride,
+                    w->column_stride};
   text key = {.arena = a};
   text_append(&key, head, sizeof head);
   text_append(&key, w->batch_offsets, (size_t)w->batches * sizeof(int64_t));

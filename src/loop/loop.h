@@ -48,7 +48,8 @@ typedef struct {
 
 // The bound that holds where `margin` is 0 or more.
 static inline loop_bound loop_margin_bound(sym margin) {
-  return (loop_bound){margin, sym_int(margin->pool, min64(max64(margin->hi, 0), INT64_MAX / 4) + 1)};
+  return (loop_bound){margin,
+                      sym_int(margin->pool, min64(max64(margin->hi, 0), INT64_MAX / 4) + 1)};
 }
 
 // Axes that have extent 1 are dropped, and neighbours are merged where the addresses allow it.
@@ -146,8 +147,10 @@ loop_weights loop_describe_weights(const loop_kernel *k);
 // Bytes that are equal only if the weights are. They hold the data's address.
 text loop_weights_key(arena *a, const loop_weights *w);
 
-static inline float loop_weight(const loop_weights *w, int64_t batch, int64_t tap, int64_t inner, int64_t column) {
-  int64_t at = w->batch_offsets[batch] + w->tap_offsets[tap] + inner * w->inner_stride + column * w->column_stride;
+static inline float loop_weight(const loop_weights *w, int64_t batch, int64_t tap, int64_t inner,
+                                int64_t column) {
+  int64_t at = w->batch_offsets[batch] + w->tap_offsets[tap] + inner * w->inner_stride +
+               column * w->column_stride;
   if (w->type != DTYPE_F32) return (float)dtype_load(w->type, w->data, at).f;
   float value;
   memcpy(&value, (const char *)w->data + at * 4, sizeof value);

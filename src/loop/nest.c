@@ -81,8 +81,10 @@ static void group_others(nest *n, const loop_kernel *k) {
   arena *a = k->node->graph->module->arena;
   // The bounds of a window must stay affine.
   ir_window w;
-  bool has_bounds = k->kind == IR_REDUCE && ir_match_window(k->node->op, k->value, &w) && w.margins.count && k->reduced.count > 1;
-  EACH(store, k->stores) if (!has_bounds) PUSH(a, n->bulk, store->address);
+  bool has_bounds = k->kind == IR_REDUCE && ir_match_window(k->node->op, k->value, &w) &&
+                    w.margins.count && k->reduced.count > 1;
+  EACH(store, k->stores)
+    if (!has_bounds) PUSH(a, n->bulk, store->address);
   if (load && !has_bounds) PUSH(a, n->bulk, load->args[0]);
   int count = k->shape.count - along, order[MAX_AXES];
   // Updates to one place must be applied in their own order.

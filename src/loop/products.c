@@ -68,8 +68,7 @@ static bool try_through_view(lowering *l, loop_kernel *k, sym load, const demand
     if (!is_affine(margin, d->affine) || sym_uses_axis(margin, d->inner)) return false;
   }
   for (int at = 0; at < margins.count; at++)
-    PUSH(l->arena, k->bounds,
-         loop_margin_bound(margins.at[at]));
+    PUSH(l->arena, k->bounds, loop_margin_bound(margins.at[at]));
   return true;
 }
 

@@ -180,6 +180,7 @@ ir_module *onnx_import(arena *a, const onnx_model *model, const witness *w) {
     if (failure && failure->code != STATUS_ASSUMPTION && !again) fail_with(failure);
     status_free(failure);
     if (!again) break;
+    map_let_go(&module->named);
     rules_restart(rules);
   }
   ir_each_graph(module->main, forget_coded_types, NULL);

@@ -94,7 +94,7 @@ typedef struct {
   LIST(onnx_function) functions;
   int node_count;
   const mapped_files *files; // that its bytes lie in
-  map tensors; // by the address of their message in `source`
+  map tensors;               // by the address of their message in `source`
 } onnx_model;
 
 // Gives the whole of an external data file, which must outlive the model.

@@ -10,8 +10,12 @@ static void visit(ir_node *x, void *argument) {
   int64_t terms = ir_static_size(&x->reduced);
   if (terms < 0 || terms > MOST_TERMS || terms * sym_cost(x->exprs.items[0]) > LARGEST_COST) return;
   ir_window w;
-  if (!options->is_wide && terms > 4 && ir_match_window(x->op, x->exprs.items[0], &w) && (w.margins.count || w.weight)) return;
+  if (!options->is_wide && terms > 4 && ir_match_window(x->op, x->exprs.items[0], &w) &&
+      (w.margins.count || w.weight))
+    return;
   pass_become_map(x, ir_unroll(x->op, &x->reduced, x->shape.count, x->exprs.items[0]));
 }
 
-void pass_unroll_reductions(ir_graph *g, const pass_options *options) { pass_visit(g, visit, (void *)options); }
+void pass_unroll_reductions(ir_graph *g, const pass_options *options) {
+  pass_visit(g, visit, (void *)options);
+}

@@ -63,7 +63,8 @@ static bytes open_weights(void *context, const char *location) {
 static void parse(source *s, bytes data) {
   s->external.arena = &s->arena;
   if (!engine_file_detect(data)) {
-    s->model = onnx_parse_model(&s->arena, data, (onnx_files){s->path ? open_external : NULL, s, &s->files});
+    s->model = onnx_parse_model(&s->arena, data,
+                                (onnx_files){s->path ? open_external : NULL, s, &s->files});
     return;
   }
   engine_file file = engine_file_read(&s->arena, data);
@@ -114,7 +115,8 @@ status *source_write(const source *s, const char *path, const bytes *pieces, int
   struct stat target;
   if (!stat(path, &target))
     EACH(file, s->files)
-      if (file->may_change && file->info.st_dev == target.st_dev && file->info.st_ino == target.st_ino)
+      if (file->may_change && file->info.st_dev == target.st_dev &&
+          file->info.st_ino == target.st_ino)
         return status_new(STATUS_IO,
                           "cannot write %s: the model was read from that file; choose another name",
                           path);

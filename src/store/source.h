@@ -11,7 +11,7 @@ typedef struct {
   const onnx_model *model;
   const char *precision; // of an engine file, or NULL
   const char *path;
-  map external;            // by location
+  map external; // by location
   mapped_files files;
 } source;
 

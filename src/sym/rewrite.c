@@ -47,7 +47,8 @@ sym sym_rewriter_run(sym_rewriter *rewriter, sym e) {
 }
 
 sym sym_rewrite(sym e, sym_rule *rule, void *context) {
-  sym result = sym_rewriter_run(&(sym_rewriter){rule, context, {scratch_enter(&e->pool->scratch, e->pool->arena)}}, e);
+  sym result = sym_rewriter_run(
+      &(sym_rewriter){rule, context, {scratch_enter(&e->pool->scratch, e->pool->arena)}}, e);
   scratch_leave(&e->pool->scratch);
   return result;
 }

@@ -52,13 +52,14 @@ FUNCTIONS = {
     "Erf": np.vectorize(math.erf),
     "Sin": np.sin,
     "Cos": np.cos,
+    "Log": np.log,
 }
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_functions_are_within_four_units_in_the_last_place(name):
     magnitudes = np.concatenate(
-        [np.geomspace(1e-30, 1e30, 20_000), np.linspace(0, 90, 50_000), [np.inf, np.nan]]
+        [np.geomspace(1e-30, 1e30, 20_000), np.linspace(0, 90, 50_000), [np.inf, np.nan, 1e-42]]
     )
     x = np.concatenate([magnitudes, -magnitudes]).astype(np.float32)
     actual = pliant.load(model("float[N] x", f"y = {name}(x)"), "cpu").run({"x": x})["y"]
@@ -66,3 +67,26 @@ def test_functions_are_within_four_units_in_the_last_place(name):
         expected = FUNCTIONS[name](x.astype(np.float64)).astype(np.float32)
     # Results below the least normal float may be 0.
     np.testing.assert_allclose(actual, expected, rtol=4 * 2**-23, atol=1.2e-38)
+
+
+def test_softplus_is_accurate_far_from_zero():
+    x = np.append(np.linspace(-80, 80, 9999), [np.inf, -np.inf, np.nan]).astype(np.float32)
+    actual = pliant.load(model("float[N] x", "y = Softplus(x)"), "cpu").run({"x": x})["y"]
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(actual, np.logaddexp(0, x.astype(np.float64)), rtol=4 * 2**-23)
+
+
+def test_two_operations_in_one_pass_round_as_they_do_apart():
+    inputs = {name: normal(7, 50, scale=k + 1) for k, name in enumerate("abc")}
+    inputs["b"][2, 3] = np.nan
+    body = "m = Mul(a, b) y = Add(m, c) s = Sub(a, b) z = Sub(c, s) x = Max(b, c) w = Min(a, x)"
+    data = model("float[N, 50] a, float[N, 50] b, float[N, 50] c", body, "y z w")
+    a, b, c = inputs.values()
+    expected = {"y": a * b + c, "z": c - (a - b), "w": np.minimum(a, np.maximum(b, c))}
+    np.testing.assert_equal(pliant.load(data, "cpu").run(inputs), expected)
+
+
+def test_transposes_of_every_size():
+    data = model("float[B, R, C] x", "t = Transpose<perm=[0, 2, 1]>(x) y = Neg(t)")
+    sizes = (1, 3, 8, 11, 16, 37, 130)
+    check(data, [{"x": normal(2, r, c)} for r in sizes for c in sizes], tolerance=0)

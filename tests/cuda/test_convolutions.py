@@ -92,3 +92,10 @@ def test_layers_that_share_a_kernel_keep_their_own_dilation_and_residual(
     )
     calls = [{"x": normal(batch, 64, length)} for batch, length in LENGTHS]
     check(data, calls, "cuda", precision, TOLERANCES[precision])
+
+
+def test_an_infinity_stays_one_where_the_taps_are_padded():
+    data = model("float[1, 8, T] x", "y = Conv(x, w)", w=normal(8, 8, 3, scale=0.1))
+    x = normal(1, 8, 90)
+    x[0, 3, 40] = np.inf
+    check(data, [{"x": x}], "cuda", "fp16", TOLERANCES["fp16"])

@@ -40,7 +40,8 @@ ALWAYS_INLINE float fast_exp(float x) {
   return x < -87.33F ? 0 : value;
 }
 
-// The same for x <= 0 or a NaN, in fewer steps: a fitted polynomial, and a power that can't overflow.
+// The same for x <= 0 or a NaN, in fewer steps: a fitted polynomial, and a power that can't
+// overflow.
 ALWAYS_INLINE float exp_below_one(float x) {
   int32_t n;
   float r = reduce_by_ln2(x, &n), p = 0.00829030827F;
@@ -64,11 +65,14 @@ ALWAYS_INLINE float fast_tanh(float x) {
 // that is 2 * atanh(s), by its series.
 ALWAYS_INLINE float fast_log(float x) {
   bool is_tiny = x < 0x1p-126F;
-  uint32_t bits = float_bits(is_tiny ? x * 0x1p23F : x), shifted = bits - float_bits((float)M_SQRT1_2);
-  float n = (float)((int32_t)shifted >> 23) - (is_tiny ? 23.0F : 0), f = float_from_bits(bits - (shifted & 0xFF800000U)) - 1;
+  uint32_t bits = float_bits(is_tiny ? x * 0x1p23F : x),
+           shifted = bits - float_bits((float)M_SQRT1_2);
+  float n = (float)((int32_t)shifted >> 23) - (is_tiny ? 23.0F : 0),
+        f = float_from_bits(bits - (shifted & 0xFF800000U)) - 1;
   float s = f / (2 + f), z = s * s, half_square = 0.5F * f * f;
   float rest = z * (2.0F / 3 + z * (2.0F / 5 + z * (2.0F / 7 + z * (2.0F / 9))));
-  float value = n * 0.693359375F + (f - (half_square - (s * (half_square + rest) - n * 2.12194440e-4F)));
+  float value =
+      n * 0.693359375F + (f - (half_square - (s * (half_square + rest) - n * 2.12194440e-4F)));
   value = x == 0 ? -INFINITY : value;
   value = x < INFINITY ? value : x;
   return x < 0 ? NAN : value;

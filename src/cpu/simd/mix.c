@@ -3,7 +3,8 @@
 
 enum { MOST_MIXED = 9 };
 
-ALWAYS_INLINE bool mix(const float *weights, const float *const *in, matrix out, int64_t length, int outputs, int count) {
+ALWAYS_INLINE bool mix(const float *weights, const float *const *in, matrix out, int64_t length,
+                       int outputs, int count) {
   const float *rows[MOST_MIXED];
   UNROLLED(int j = 0; j < count; j++) rows[j] = in[j];
   vector spoilt = {0};
@@ -29,9 +30,10 @@ ALWAYS_INLINE bool mix(const float *weights, const float *const *in, matrix out,
 }
 
 #define MIXERS(X) X(6, 6) X(7, 7) X(8, 8) X(4, 7) X(4, 8) X(4, 9)
-#define DEFINE(outputs, count)                                                                    \
-  static bool mix_##outputs##_##count(const float *weights, const float *const *in, matrix out, int64_t length) { \
-    return mix(weights, in, out, length, outputs, count);                                         \
+#define DEFINE(outputs, count)                                                                  \
+  static bool mix_##outputs##_##count(const float *weights, const float *const *in, matrix out, \
+                                      int64_t length) {                                         \
+    return mix(weights, in, out, length, outputs, count);                                       \
   }
 MIXERS(DEFINE)
 

@@ -70,7 +70,8 @@ void FOR_SET(simd_normalize)(ir_norm norm, float epsilon, float *row, int64_t le
 
 ALWAYS_INLINE float higher(float x, float peak) { return x > peak ? x : peak; }
 
-ALWAYS_INLINE void weigh(running_softmax s, float *restrict scores, int64_t rows, int64_t first, int width) {
+ALWAYS_INLINE void weigh(running_softmax s, float *restrict scores, int64_t rows, int64_t first,
+                         int width) {
   float peaks[4 * LANES], decays[4 * LANES], totals[4 * LANES];
   memcpy(peaks, s.peaks + first, (size_t)width * sizeof(float));
   for (const float *row = scores + first; row < scores + rows * s.width; row += s.width)
@@ -87,10 +88,13 @@ ALWAYS_INLINE void weigh(running_softmax s, float *restrict scores, int64_t rows
   }
   for (float *row = scores + first; row < scores + rows * s.width; row += s.width)
     UNROLLED(int at = 0; at < width; at += LANES)
-      EACH_LANE(lane) totals[at + lane] += row[at + lane] = exp_below_one(row[at + lane] - peaks[at + lane]);
-  for (int at = 0; at < width; at++) s.totals[first + at] = s.totals[first + at] * decays[at] + totals[at];
+      EACH_LANE(lane)
+        totals[at + lane] += row[at + lane] = exp_below_one(row[at + lane] - peaks[at + lane]);
+  for (int at = 0; at < width; at++)
+    s.totals[first + at] = s.totals[first + at] * decays[at] + totals[at];
   for (float *row = s.sums + first; row < s.sums + s.channels * s.width; row += s.width)
-    UNROLLED(int at = 0; at < width; at += LANES) EACH_LANE(lane) row[at + lane] *= decays[at + lane];
+    UNROLLED(int at = 0; at < width; at += LANES)
+      EACH_LANE(lane) row[at + lane] *= decays[at + lane];
 }
 
 void FOR_SET(simd_weigh)(const running_softmax *softmax, float *scores, int64_t rows) {

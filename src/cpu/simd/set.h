@@ -23,7 +23,8 @@ enum { WIDTH = 4 };
 #define UNROLLED(...) _Pragma("GCC unroll 16") for (__VA_ARGS__)
 
 typedef float vector __attribute__((vector_size(WIDTH * sizeof(float)), aligned(sizeof(float))));
-typedef int32_t vector_bits __attribute__((vector_size(WIDTH * sizeof(float)), aligned(sizeof(float))));
+typedef int32_t vector_bits
+    __attribute__((vector_size(WIDTH * sizeof(float)), aligned(sizeof(float))));
 
 ALWAYS_INLINE vector vector_of(float x) { return x - (vector){0}; }
 ALWAYS_INLINE vector vector_select(vector_bits condition, vector yes, vector no) {
@@ -31,7 +32,9 @@ ALWAYS_INLINE vector vector_select(vector_bits condition, vector yes, vector no)
 }
 
 // A NaN in either is the result.
-ALWAYS_INLINE vector vector_max(vector a, vector b) { return vector_select((a > b) | (a != a), a, b); }
+ALWAYS_INLINE vector vector_max(vector a, vector b) {
+  return vector_select((a > b) | (a != a), a, b);
+}
 
 // In a lanes_function: where operand k has the run at `row` and `column`.
 #define OPERAND(T, k) ((const T *)in[k].data + row * in[k].pitch + (column & in[k].mask))
@@ -40,7 +43,8 @@ lanes_function *FOR_SET(simd_operation)(scalar_op op, dtype from, dtype to);
 lanes_function *FOR_SET(simd_pair)(scalar_op outer, scalar_op inner, bool swapped);
 void FOR_SET(simd_normalize)(ir_norm norm, float epsilon, float *row, int64_t length);
 void FOR_SET(simd_weigh)(const running_softmax *softmax, float *scores, int64_t rows);
-const matrix_kernel *FOR_SET(simd_matrix)(int64_t columns, int64_t inner);
+const matrix_kernel *FOR_SET(simd_matrix)(matrix_math math, int64_t columns, int64_t inner);
+void FOR_SET(simd_to_bfloat)(uint16_t *to, const float *from, int64_t count);
 mixer *FOR_SET(simd_mixer)(int outputs, int count);
 void FOR_SET(simd_window)(const window_block *block, int64_t rows, int64_t columns);
 void FOR_SET(simd_transpose)(matrix to, matrix from, int64_t rows, int64_t columns);

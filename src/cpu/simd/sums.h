@@ -29,13 +29,15 @@ ALWAYS_INLINE void add_matrix(vector sums[][MOST_VECTORS], matrix *m, int height
 }
 
 // Moves `to` past the rows.
-ALWAYS_INLINE void store_sums(vector sums[][MOST_VECTORS], destination *to, int height, int vectors) {
+ALWAYS_INLINE void store_sums(vector sums[][MOST_VECTORS], destination *to, int height,
+                              int vectors) {
   matrix first = to->first, second = to->second, c = to->c;
   add_matrix(sums, &first, height, vectors);
   add_matrix(sums, &second, height, vectors);
   if (to->clamps) {
     UNROLLED(int r = 0; r < height; r++)
-      UNROLLED(int v = 0; v < vectors; v++) sums[r][v] = clamp(sums[r][v], vector_of(to->least), vector_of(to->most));
+      UNROLLED(int v = 0; v < vectors; v++)
+        sums[r][v] = clamp(sums[r][v], vector_of(to->least), vector_of(to->most));
   }
   UNROLLED(int r = 0; r < height; r++, c.data += c.pitch)
     UNROLLED(int v = 0; v < vectors; v++) ((vector *)c.data)[v] = sums[r][v];

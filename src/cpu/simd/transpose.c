@@ -14,7 +14,8 @@
 // Only `rows` rows are read.
 ALWAYS_INLINE void transpose_square(matrix to, matrix from, int64_t rows) {
   vector now[WIDTH], next[WIDTH];
-  UNROLLED(int r = 0; r < WIDTH; r++) now[r] = *(const vector *)(from.data + min64(r, rows - 1) * from.pitch);
+  UNROLLED(int r = 0; r < WIDTH; r++)
+    now[r] = *(const vector *)(from.data + min64(r, rows - 1) * from.pitch);
   UNROLLED(int round = 1; round < WIDTH; round *= 2) {
     UNROLLED(ptrdiff_t r = 0; r < WIDTH / 2; r++) {
       vector a = now[r], b = now[r + WIDTH / 2];
@@ -34,9 +35,13 @@ void FOR_SET(simd_transpose)(matrix to, matrix from, int64_t rows, int64_t colum
   for (int64_t r = 0; columns >= WIDTH && r < rows; r += WIDTH)
     for (int64_t c = 0; c < columns; c += WIDTH) {
       int64_t top = max64(min64(r, rows - WIDTH), 0), left = min64(c, columns - WIDTH);
-      matrix target = {to.data + left * to.pitch + top, to.pitch}, source = {from.data + top * from.pitch + left, from.pitch};
-      if (rows >= WIDTH) transpose_square(target, source, WIDTH);
-      else if (rows == WIDTH / 2) transpose_square(target, source, WIDTH / 2);
-      else transpose_square(target, source, rows);
+      matrix target = {to.data + left * to.pitch + top, to.pitch},
+             source = {from.data + top * from.pitch + left, from.pitch};
+      if (rows >= WIDTH)
+        transpose_square(target, source, WIDTH);
+      else if (rows == WIDTH / 2)
+        transpose_square(target, source, WIDTH / 2);
+      else
+        transpose_square(target, source, rows);
     }
 }

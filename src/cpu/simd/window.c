@@ -15,7 +15,8 @@ ALWAYS_INLINE matrix moved(matrix m, int64_t rows, int64_t columns) {
 }
 
 // Takes `height` rows at once, which share the loads of the weights.
-ALWAYS_INLINE void window_rows(const window_block *b, int64_t row, int64_t columns, int height, window_kind kind) {
+ALWAYS_INLINE void window_rows(const window_block *b, int64_t row, int64_t columns, int height,
+                               window_kind kind) {
   for (int64_t at = 0; at < columns; at += WIDTH) {
     // The last vector overlaps the one before it.
     at = min64(at, columns - WIDTH);
@@ -23,11 +24,15 @@ ALWAYS_INLINE void window_rows(const window_block *b, int64_t row, int64_t colum
     UNROLLED(int r = 0; r < height; r++) sums[r][0] = vector_of(kind == HIGHEST ? -INFINITY : 0);
     const float *const *rows = b->rows + row;
     for (int64_t tap = 0; tap < b->taps; tap++, rows += b->tap_pitch) {
-      const float *weights = kind == WEIGHTED ? b->weights.data + tap * b->weights.pitch + at : NULL;
-      UNROLLED(int r = 0; r < height; r++) sums[r][0] = add_tap(sums[r][0], *(const vector *)(rows[r] + b->offset + at), weights, kind);
+      const float *weights =
+          kind == WEIGHTED ? b->weights.data + tap * b->weights.pitch + at : NULL;
+      UNROLLED(int r = 0; r < height; r++)
+        sums[r][0] =
+            add_tap(sums[r][0], *(const vector *)(rows[r] + b->offset + at), weights, kind);
     }
     destination to = b->to;
-    to.c = moved(to.c, row, at), to.first = moved(to.first, row, at), to.second = moved(to.second, row, at);
+    to.c = moved(to.c, row, at), to.first = moved(to.first, row, at),
+    to.second = moved(to.second, row, at);
     store_sums(sums, &to, height, 1);
   }
 }
@@ -39,7 +44,10 @@ ALWAYS_INLINE void window(window_block b, int64_t rows, int64_t columns, window_
 }
 
 void FOR_SET(simd_window)(const window_block *block, int64_t rows, int64_t columns) {
-  if (block->weights.data) window(*block, rows, columns, WEIGHTED);
-  else if (block->op == OP_ADD) window(*block, rows, columns, SUMMED);
-  else window(*block, rows, columns, HIGHEST);
+  if (block->weights.data)
+    window(*block, rows, columns, WEIGHTED);
+  else if (block->op == OP_ADD)
+    window(*block, rows, columns, SUMMED);
+  else
+    window(*block, rows, columns, HIGHEST);
 }

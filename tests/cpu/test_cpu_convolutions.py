@@ -1,0 +1,70 @@
+"""Convolutions and pools of every form that the CPU's kernels treat apart."""
+
+import numpy as np
+import pytest
+from convolutions import random_convolution
+from support import assert_close, check, kernels, model, normal, oracle
+
+import pliant
+
+
+@pytest.mark.parametrize("instruction_set", ["avx512", "avx2", "plain"])
+@pytest.mark.parametrize("part", range(4))
+def test_random_convolutions(monkeypatch, instruction_set, part):
+    monkeypatch.setenv("PLIANT_CPU", instruction_set)
+    for seed in range(30 * part, 30 * part + (30 if instruction_set == "avx512" else 10)):
+        check(*random_convolution(seed))
+
+
+def test_results_do_not_depend_on_the_number_of_threads():
+    for seed in range(20):
+        data, calls = random_convolution(seed)
+        one, five = (pliant.load(data, "cpu", threads=n).run(calls[-1]) for n in (1, 5))
+        np.testing.assert_array_equal(one["z"], five["z"])
+
+
+@pytest.mark.parametrize("taps", [3, 5, 7])
+def test_an_infinity_or_a_nan_reaches_only_the_outputs_that_read_it(taps):
+    data = model("float[1, 16, T] x", "y = Conv(x, w)", w=normal(20, 16, taps))
+    x = normal(1, 16, 500)
+    x[0, 3, 77], x[0, 9, 302] = np.inf, np.nan
+    check(data, [{"x": x}, {"x": normal(1, 16, 90)}])
+
+
+def test_a_convolution_that_is_rounded_is_exact():
+    weights = np.round(normal(16, 16, 3, scale=20))
+    data = model("float[1, 16, T] x", "c = Conv(x, w) y = Floor(c)", w=weights)
+    check(data, [{"x": np.round(normal(1, 16, 400, scale=20))}], tolerance=0)
+
+
+@pytest.mark.parametrize("pool", ["MaxPool", "AveragePool"])
+@pytest.mark.parametrize("source", ["Conv(given, v)", "Identity(given)"])
+def test_pools_are_right_in_either_layout(pool, source):
+    data = model(
+        "float[B, 20, H, W] given",
+        f"x = {source} y = {pool}<kernel_shape=[3, 3], pads=[1, 1, 1, 1], strides=[2, 1]>(x)",
+        v=normal(20, 20, 1, 1),
+    )
+    check(data, [{"given": normal(*size)} for size in [(1, 20, 1, 1), (2, 20, 31, 18)]])
+
+
+def test_bf16_rounds_only_the_operands_of_products(monkeypatch):
+    monkeypatch.setenv("PLIANT_CPU", "bf16")  # the instruction, or else its emulation
+    errors = []
+    for seed in range(30):
+        data, calls = random_convolution(seed)
+        actual, expected = pliant.load(data, "cpu", "bf16").run(calls[-1]), oracle(data)(calls[-1])
+        assert_close(actual, expected, 1e-2)
+        errors.append(np.abs(actual["z"] - expected["z"]).max() / np.abs(expected["z"]).max())
+    assert max(errors) > 1e-3
+
+
+def test_a_depthwise_convolution_is_one_kernel_with_its_activation():
+    data = model(
+        "float[B, 4, H, W] x",
+        "h = Conv(x, v) d = Conv<group=32, pads=[1, 1, 1, 1]>(h, w) r = Relu(d) y = Conv(r, u)",
+        v=normal(32, 4, 1, 1),
+        w=normal(32, 1, 3, 3),
+        u=normal(8, 32, 1, 1),
+    )
+    assert kernels(check(data, [{"x": normal(2, 4, 7, 9)}])) == {"conv": 2, "reduce": 1, "map": 2}
