@@ -91,7 +91,8 @@ typedef struct pliant_engine pliant_engine;
 // Zeroed fields, or NULL for the whole, give the defaults.
 typedef struct {
   // "auto" (the default) takes CUDA where it is usable. The others never fall back:
-  // "cpu", "cuda", "cuda:N", and "reference", a slow, unoptimised evaluator to check results with.
+  // "cpu", "cuda", "cuda:N", "cuda:current" (the calling thread's GPU, or else the first), and
+  // "reference", a slow, unoptimised evaluator to check results with.
   const char *device;
   // "fp32", "tf32", "fp16" or "bf16". The default is an engine file's own, or else fp32.
   const char *precision;
@@ -99,6 +100,15 @@ typedef struct {
   int threads;
   // Names of inputs that often stay the same from run to run, up to a NULL. See `steady_key`.
   const char *const *steady_inputs;
+  // Inputs and outputs that are to have another type than in the model, which is cast to and from.
+  // Only names and types are read. An engine file keeps them.
+  const pliant_tensor *types;
+  int type_count;
+  // Names of any tensors of the main graph, up to a NULL, to be the outputs in place of the
+  // model's. An engine file keeps them.
+  const char *const *outputs;
+  // Any text, for an engine file to keep. The default is an engine file's own.
+  const char *note;
 } pliant_options;
 
 // Loads an ONNX model or an engine file. An engine file is mapped, so while it is in use it may be
@@ -123,9 +133,19 @@ typedef struct {
   int input_count, output_count;
   // In the model's order, with no data. A size that varies is -1; so is a rank that does.
   const pliant_tensor *inputs, *outputs;
+  const char *note; // from pliant_options, or ""
 } pliant_engine_info;
 
 PLIANT_API const pliant_engine_info *pliant_engine_get_info(const pliant_engine *engine);
+
+typedef struct {
+  const char *name, *op;
+  const char *const *inputs, *const *outputs; // "" for one that is left out
+  int input_count, output_count;
+} pliant_node;
+
+// Sets `*node` to a node of the main graph, in an order in which they can run. False past the last.
+PLIANT_API bool pliant_engine_get_node(const pliant_engine *engine, int index, pliant_node *node);
 
 // How many times the model has been compiled. It is 1 after loading, and grows only when a call
 // changes the graph itself: a rank, the branch of an If on sizes, a broadcast that was not
@@ -191,6 +211,14 @@ typedef struct {
   // Unless it is 0, a promise that the steady inputs hold the same values as in every other run of
   // this context with this key. What depends only on them is then kept from one run to the next.
   uint64_t steady_key;
+  // Queues the run on `stream`, a CUstream or cudaStream_t, and returns without waiting for it. It
+  // still waits for sizes that depend on data, and for outputs on the host. Nothing is ordered
+  // after the legacy default stream. A bad index is reported by pliant_context_wait, or else by a
+  // later run. The stream may be capturing a graph if nothing has to be waited for: that graph is
+  // valid as long as the context, and must not run beside the context's other work.
+  // On the CPU, both are ignored.
+  bool on_stream;
+  void *stream;
 } pliant_run_options;
 
 // Runs the model on named inputs, in any order, and waits for it. Sets `*outputs` to output_count
@@ -200,6 +228,17 @@ typedef struct {
 PLIANT_API pliant_status *pliant_run(pliant_context *context, const pliant_tensor *inputs,
                                      int count, const pliant_run_options *options,
                                      const pliant_tensor **outputs);
+
+// Waits for the context's runs on a stream, and reports a bad index in them.
+PLIANT_API pliant_status *pliant_context_wait(pliant_context *context);
+
+// Memory on the engine's device, for a program that has no CUDA calls of its own. Free it before
+// the context. The copy is between the host and such memory, and is complete when it returns.
+PLIANT_API pliant_status *pliant_memory_allocate(pliant_context *context, size_t size,
+                                                 void **memory);
+PLIANT_API void pliant_memory_free(pliant_context *context, void *memory);
+PLIANT_API pliant_status *pliant_memory_copy(pliant_context *context, void *to, const void *from,
+                                             size_t size, bool to_device);
 
 // For `allocate` to call: the name, type, shape and place of the output that it is asked for.
 PLIANT_API pliant_tensor pliant_context_pending_output(const pliant_context *context, int output);

@@ -1,12 +1,11 @@
 // The extension behind the Python package: pliant.h, with NumPy arrays and DLPack tensors.
+#include "native.h"
+
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
-#include <Python.h>
 #include <numpy/arrayobject.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include "pliant.h"
 
 static PyObject *error_class, *shape_error_class;
 
@@ -44,7 +43,7 @@ static PyObject *to_string(const char *text) {
   return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
 }
 
-static PyObject *raise_status(pliant_status *status) {
+PyObject *raise_status(pliant_status *status) {
   PyObject *message = to_string(pliant_status_message(status));
   if (message)
     PyErr_SetObject(pliant_status_code(status) == PLIANT_ERROR_SHAPE ? shape_error_class
@@ -66,7 +65,7 @@ static void free_context(PyObject *capsule) {
 
 static void free_data(PyObject *capsule) { free(PyCapsule_GetPointer(capsule, NULL)); }
 
-static int to_engine(PyObject *capsule, void *result) {
+int to_engine(PyObject *capsule, void *result) {
   return (*(void **)result = PyCapsule_GetPointer(capsule, "engine")) != NULL;
 }
 
@@ -83,25 +82,52 @@ static const char **read_names(PyObject *tuple) {
   return names;
 }
 
-static PyObject *load(PyObject *Py_UNUSED(module), PyObject *args) {
-  const char *path;
-  PyObject *data, *steady;
-  pliant_options options = {0};
-  if (!PyArg_ParseTuple(args, "ySzziO!", &path, &data, &options.device, &options.precision,
-                        &options.threads, &PyTuple_Type, &steady))
+// A dictionary of type names by the names of tensors. free() the result.
+static pliant_tensor *read_types(PyObject *types) {
+  pliant_tensor *tensors = calloc((size_t)PyDict_Size(types) + 1, sizeof *tensors), *t = tensors;
+  if (!tensors) return (pliant_tensor *)PyErr_NoMemory();
+  PyObject *name, *value;
+  for (Py_ssize_t at = 0; PyDict_Next(types, &at, &name, &value); t++) {
+    const char *type;
+    bool parsed = PyArg_Parse(name, "s", &t->name) && PyArg_Parse(value, "s", &type);
+    for (int k = 0; parsed && k < TYPE_COUNT; k++)
+      if (!strcmp(type, pliant_type_name(TYPES[k].type))) t->type = TYPES[k].type;
+    if (t->type) continue;
+    if (parsed) PyErr_Format(error_class, "%s can't be given the type %s", t->name, type);
+    free(tensors);
     return NULL;
-  const char **names = read_names(steady);
-  if (!names) return NULL;
-  options.steady_inputs = names;
+  }
+  return tensors;
+}
+
+static PyObject *load_with(const char *path, PyObject *data, const pliant_options *options) {
   const char *contents = PyBytes_AsString(data);
   size_t size = (size_t)PyBytes_Size(data);
   pliant_engine *engine;
   PyThreadState *thread = PyEval_SaveThread();
-  pliant_status *status = *path ? pliant_engine_load(path, &options, &engine)
-                                : pliant_engine_load_bytes(contents, size, &options, &engine);
+  pliant_status *status = *path ? pliant_engine_load(path, options, &engine)
+                                : pliant_engine_load_bytes(contents, size, options, &engine);
   PyEval_RestoreThread(thread);
-  free((void *)names);
   return status ? raise_status(status) : PyCapsule_New(engine, "engine", free_engine);
+}
+
+static PyObject *load(PyObject *Py_UNUSED(module), PyObject *args) {
+  const char *path;
+  PyObject *data, *steady, *types, *outputs;
+  pliant_options o = {0};
+  if (!PyArg_ParseTuple(args, "ySzziO!O!O!z", &path, &data, &o.device, &o.precision, &o.threads,
+                        &PyTuple_Type, &steady, &PyDict_Type, &types, &PyTuple_Type, &outputs,
+                        &o.note))
+    return NULL;
+  o.steady_inputs = read_names(steady);
+  o.outputs = o.steady_inputs ? read_names(outputs) : NULL;
+  o.types = o.outputs ? read_types(types) : NULL;
+  o.type_count = (int)PyDict_Size(types);
+  PyObject *result = o.types ? load_with(path, data, &o) : NULL;
+  free((void *)o.steady_inputs);
+  free((void *)o.outputs);
+  free((void *)o.types);
+  return result;
 }
 
 static PyObject *save(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -115,7 +141,7 @@ static PyObject *save(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 // A tuple, with None for what is not known.
-static PyObject *to_shape(const pliant_tensor *t) {
+PyObject *to_shape(const pliant_tensor *t) {
   PyObject *shape = t->rank < 0 ? Py_NewRef(Py_None) : PyTuple_New(t->rank);
   for (int d = 0; shape && d < t->rank; d++)
     PyTuple_SetItem(shape, d,
@@ -139,9 +165,26 @@ static PyObject *info(PyObject *Py_UNUSED(module), PyObject *capsule) {
   pliant_engine *engine;
   if (!to_engine(capsule, &engine)) return NULL;
   const pliant_engine_info *i = pliant_engine_get_info(engine);
-  return Py_BuildValue("szsNN", i->device, i->fallback, i->precision,
+  return Py_BuildValue("szsNNN", i->device, i->fallback, i->precision, to_string(i->note),
                        describe_tensors(i->inputs, i->input_count),
                        describe_tensors(i->outputs, i->output_count));
+}
+
+static PyObject *to_strings(const char *const *texts, int count) {
+  PyObject *list = PyList_New(count);
+  for (int k = 0; list && k < count; k++) PyList_SetItem(list, k, to_string(texts[k]));
+  if (PyErr_Occurred()) Py_CLEAR(list);
+  return list;
+}
+
+static PyObject *node(PyObject *Py_UNUSED(module), PyObject *args) {
+  pliant_engine *engine;
+  int index;
+  pliant_node n;
+  if (!PyArg_ParseTuple(args, "O&i", to_engine, &engine, &index)) return NULL;
+  if (!pliant_engine_get_node(engine, index, &n)) return Py_NewRef(Py_None);
+  return Py_BuildValue("NNNN", to_string(n.name), to_string(n.op),
+                       to_strings(n.inputs, n.input_count), to_strings(n.outputs, n.output_count));
 }
 
 static PyObject *variant_count(PyObject *Py_UNUSED(module), PyObject *capsule) {
@@ -221,7 +264,7 @@ static bool from_view(PyObject *view, int gpu, pliant_tensor *t) {
                              : from_dlpack(PyCapsule_GetPointer(view, "dltensor"), gpu, t);
 }
 
-static bool from_shape(PyObject *shape, pliant_tensor *t) {
+bool from_shape(PyObject *shape, pliant_tensor *t) {
   t->rank = (int)PyTuple_Size(shape);
   for (int d = 0; d < t->rank && d < PLIANT_MAX_RANK; d++)
     t->shape[d] = PyLong_AsLongLong(PyTuple_GetItem(shape, d));
@@ -405,11 +448,14 @@ static PyMethodDef methods[] = {
     {"load", load, METH_VARARGS},
     {"save", save, METH_VARARGS},
     {"info", info, METH_O},
+    {"node", node, METH_VARARGS},
     {"variant_count", variant_count, METH_O},
     {"describe", describe, METH_O},
     {"new_context", new_context, METH_O},
     {"output_shapes", output_shapes, METH_VARARGS},
     {"run", run, METH_VARARGS},
+    {"enqueue", enqueue, METH_VARARGS},
+    {"wait", wait_for_context, METH_O},
     {NULL},
 };
 

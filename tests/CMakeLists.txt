@@ -10,6 +10,11 @@ foreach(fake fake_cuda fake_nvrtc)
   target_compile_options(${fake} PRIVATE -fno-sanitize=all) # it can't follow fibres
 endforeach()
 
+# In a folder of its own, because it also serves over a real driver.
+add_library(fake_cudart SHARED cuda_host/runtime.c ../src/cuda/driver.c ../src/base/status.c)
+set_target_properties(fake_cudart PROPERTIES OUTPUT_NAME cudart LIBRARY_OUTPUT_DIRECTORY cuda_runtime)
+target_link_libraries(fake_cudart PRIVATE ${CMAKE_DL_LIBS})
+
 find_package(cmocka REQUIRED)
 file(GLOB unit_tests CONFIGURE_DEPENDS unit/*_test.c)
 foreach(source IN LISTS unit_tests)

@@ -29,12 +29,16 @@ class Engine:
     fallback: str | None
     """Why the device "auto" did not take a GPU, or None."""
     precision: str
+    note: str
+    """The text that `load` was given, or that the engine file kept."""
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
 
     def __init__(self, handle: object) -> None:
         self._handle = handle
-        self.device, self.fallback, self.precision, inputs, outputs = _native.info(handle)
+        self.device, self.fallback, self.precision, self.note, inputs, outputs = _native.info(
+            handle
+        )
         self.inputs = tuple(TensorInfo(*tensor) for tensor in inputs)
         self.outputs = tuple(TensorInfo(*tensor) for tensor in outputs)
         self._input_types = {tensor.name: tensor.dtype for tensor in self.inputs}
@@ -157,6 +161,9 @@ def load(
     threads: int | None = None,
     *,
     steady: str | Iterable[str] = (),
+    types: Mapping[str, str] | None = None,
+    outputs: Iterable[str] = (),
+    note: str | None = None,
 ) -> Engine:
     """Compile an ONNX model, or open an engine file.
 
@@ -164,6 +171,9 @@ def load(
     `precision` is "fp32", "tf32", "fp16" or "bf16". The default is fp32, or an engine file's own.
     `threads` is for the CPU. The default is as many as the process may use.
     `steady` names inputs that often stay the same from run to run: see `Engine.run`.
+    `types` gives inputs and outputs other types than in the model, as in {"x": "float16"}.
+    `outputs` names any tensors of the model, to be the outputs in place of its own.
+    `note` is any text. An engine file keeps these three.
     """
     if threads is not None and threads < 1:
         raise _native.Error(f"threads is {threads}, but must be 1 or more")
@@ -174,4 +184,7 @@ def load(
     if device not in ("cpu", "reference"):
         _nvrtc.preload()
     names = (steady,) if isinstance(steady, str) else tuple(steady)
-    return Engine(_native.load(path, data, device, precision, threads or 0, names))
+    handle = _native.load(
+        path, data, device, precision, threads or 0, names, dict(types or {}), tuple(outputs), note
+    )
+    return Engine(handle)

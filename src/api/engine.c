@@ -28,6 +28,7 @@ static status *open_device(const pliant_options *options, precision p, pliant_en
   if (!strcmp(name, "cpu")) return cpu_open(options->threads, p, result);
   if (!strcmp(name, "reference")) return cpu_open_reference(result);
   if (!strcmp(name, "cuda")) return cuda_open(0, p, result);
+  if (!strcmp(name, "cuda:current")) return cuda_open(CUDA_CURRENT, p, result);
   if (!strcmp(name, "auto")) {
     engine->fallback = cuda_open(0, p, result);
     return engine->fallback ? cpu_open(options->threads, p, result) : NULL;
@@ -69,14 +70,16 @@ static void fill_info(void *argument) {
   for (int k = 0; k < graph->outputs.count; k++)
     outputs[k] = derived(&graph->outputs.items[k], g->outputs.count ? g->outputs.items[k] : NULL,
                          rules_assume_any(g->rules));
-  engine->info = (pliant_engine_info){engine->device->name,
-                                      engine->device->ordinal,
-                                      engine->fallback ? engine->fallback->message : NULL,
-                                      engine->info.precision,
-                                      graph->inputs.count,
-                                      graph->outputs.count,
-                                      inputs,
-                                      outputs};
+  engine->info =
+      (pliant_engine_info){engine->device->name,
+                           engine->device->ordinal,
+                           engine->fallback ? engine->fallback->message : NULL,
+                           engine->info.precision,
+                           graph->inputs.count,
+                           graph->outputs.count,
+                           inputs,
+                           outputs,
+                           engine->source.options.note ? engine->source.options.note : ""};
 }
 
 typedef struct {
@@ -93,13 +96,35 @@ static void mark_steady_inputs(void *argument) {
   job->engine->executable.steady_inputs = marks;
 }
 
+typedef struct {
+  source *source;
+  const pliant_options *options;
+} edit_job;
+
+static void edit_source(void *argument) {
+  const edit_job *job = argument;
+  const pliant_options *o = job->options;
+  if (o->note) job->source->options.note = arena_printf(&job->source->arena, "%s", o->note);
+  if (o->outputs && *o->outputs) source_edit(job->source, (onnx_edit){""});
+  for (const char *const *name = o->outputs; name && *name; name++) {
+    if (!**name) fail(STATUS_ARGUMENT, "an output's name is empty");
+    source_edit(job->source, (onnx_edit){*name});
+  }
+  for (int k = 0; k < o->type_count; k++) {
+    if (!o->types || !o->types[k].name || !o->types[k].type)
+      fail(STATUS_ARGUMENT, "types[%d] needs a name and a type", k);
+    source_edit(job->source, (onnx_edit){o->types[k].name, (dtype)o->types[k].type});
+  }
+}
+
 static status *compile(pliant_engine *engine, const char *path, bytes data,
                        const pliant_options *options) {
   precision p = PRECISION_FP32;
   if (options->precision) TRY(parse_precision(options->precision, &p));
   TRY(path ? source_open(&engine->source, path) : source_open_bytes(&engine->source, data));
-  if (!options->precision)
-    TRY(parse_precision(engine->source.precision ? engine->source.precision : "fp32", &p));
+  const char *saved = engine->source.options.precision;
+  if (!options->precision && saved) TRY(parse_precision(saved, &p));
+  TRY(arena_try(edit_source, &(edit_job){&engine->source, options}));
   engine->info.precision = PRECISIONS[p];
   if (options->steady_inputs && *options->steady_inputs)
     TRY(arena_try(mark_steady_inputs, &(steady_job){engine, options->steady_inputs}));
@@ -151,6 +176,16 @@ void pliant_engine_free(pliant_engine *engine) {
 const pliant_engine_info *pliant_engine_get_info(const pliant_engine *engine) {
   return &engine->info;
 }
+
+bool pliant_engine_get_node(const pliant_engine *engine, int index, pliant_node *node) {
+  const onnx_graph *graph = &engine->source.model->graph;
+  if (index < 0 || index >= graph->nodes.count) return false;
+  const onnx_node *n = &graph->nodes.items[index];
+  *node = (pliant_node){n->name,          n->op,           n->inputs.items,
+                        n->outputs.items, n->inputs.count, n->outputs.count};
+  return true;
+}
+
 int pliant_engine_variant_count(const pliant_engine *engine) { return engine->executable.count; }
 
 typedef struct {

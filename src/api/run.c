@@ -99,14 +99,38 @@ pliant_status *pliant_run(pliant_context *c, const pliant_tensor *inputs, int co
   TRY(api_order_inputs(engine, inputs, count, true, c->tensors));
   if (!o.seeded && getrandom(&o.seed, sizeof o.seed, 0) < 0)
     return status_new(STATUS_IO, "the system gave no random seed");
-  exec_call call = {c->tensors, c->tensors + engine->info.input_count,
-                    o.seed,     o.outputs_on_gpu,
-                    o.profile,  o.allocate,
-                    o.user,     o.steady_key};
+  exec_call call = {c->tensors,  c->tensors + engine->info.input_count,
+                    o.seed,      o.outputs_on_gpu,
+                    o.profile,   o.allocate,
+                    o.user,      o.steady_key,
+                    o.on_stream, o.stream};
   TRY(context_run(c->context, &call));
   describe_outputs(engine, call.outputs, c->outputs);
   *outputs = c->outputs;
   return o.profile ? arena_try(collect_profile, c) : NULL;
+}
+
+pliant_status *pliant_context_wait(pliant_context *c) {
+  REQUIRE(c);
+  return context_wait(c->context);
+}
+
+pliant_status *pliant_memory_allocate(pliant_context *c, size_t size, void **memory) {
+  REQUIRE(c);
+  REQUIRE(memory);
+  return context_allocate(c->context, size, memory);
+}
+
+void pliant_memory_free(pliant_context *c, void *memory) {
+  if (c && memory) context_free(c->context, memory);
+}
+
+pliant_status *pliant_memory_copy(pliant_context *c, void *to, const void *from, size_t size,
+                                  bool to_device) {
+  REQUIRE(c);
+  if (size) REQUIRE(to);
+  if (size) REQUIRE(from);
+  return context_copy(c->context, to, from, size, to_device ? COPY_TO_DEVICE : COPY_TO_HOST);
 }
 
 pliant_tensor pliant_context_pending_output(const pliant_context *c, int output) {

@@ -5,10 +5,6 @@
 
 enum { MOST_RUNS = 100000, LEAST_RUNS = 3, PROFILED_RUNS = 5 };
 
-static int by_value(const void *a, const void *b) {
-  return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 static int slowest_first(const void *a, const void *b) {
   return by_value(&((const pliant_kernel_profile *)b)->seconds,
                   &((const pliant_kernel_profile *)a)->seconds);

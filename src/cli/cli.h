@@ -2,6 +2,7 @@
 #ifndef PLIANT_CLI_CLI_H
 #define PLIANT_CLI_CLI_H
 
+#include <stdarg.h>
 #include <stdio.h>
 
 #include "pliant.h"
@@ -16,7 +17,7 @@ typedef struct {
   int input_count;
   const char *output, *expect;
   double rtol, atol, seconds;
-  bool profile, json;
+  bool profile, json, compare;
   const char *profile_shapes[3], *fix; // min, opt and max
 } arguments;
 
@@ -26,29 +27,46 @@ int command_build(const arguments *args);
 int command_check(const arguments *args);
 int command_inspect(const arguments *args);
 int command_bench(const arguments *args);
+int command_trtexec(int argc, char **argv);
+
+// compare.c: `run --compare`, for outputs that `engine` has given.
+int compare_with_cpu(const arguments *args, const pliant_engine *engine,
+                     const pliant_tensor *inputs, const pliant_tensor *outputs);
 
 // support.c. The command ends on any error, so these print it and exit.
 _Noreturn void die(int exit_status, const char *format, ...) __attribute__((format(printf, 2, 3)));
 void check(pliant_status *status);
+// Replaces how `die` reports. It must exit.
+extern void (*report_failure)(const char *message);
 // Zeroed memory, and a formatted string. Both last until the command ends.
 void *allocate(size_t count, size_t size);
 char *format_string(const char *format, ...) __attribute__((format(printf, 1, 2)));
+char *format_list(const char *format, va_list args);
 char *read_file(const char *path, size_t *size);
 bool file_exists(const char *path);
+bool same_file(const char *a, const char *b);
 // Prints text from a model, with control characters made harmless.
 void print_text(FILE *to, const char *text);
+pliant_engine *open_engine(const char *path, const pliant_options *options);
 // Loads the model and says which device it is on.
 pliant_engine *load_engine(const arguments *args);
 pliant_context *create_context(pliant_engine *engine);
 bool is_float(pliant_type type);
 int64_t element_count(const pliant_tensor *t);
 const char *shape_text(const pliant_tensor *t);
+// Orders doubles, for qsort.
+int by_value(const void *a, const void *b);
 double now(void);
 
 // inputs.c: the tensors that -i names. Returns args->input_count of them.
 pliant_tensor *read_inputs(const arguments *args, const pliant_engine *engine);
 // 1x80x200, 1,80,200, (1, 80, 200) or scalar.
 bool parse_shape(const char *text, pliant_tensor *t);
+// trtexec's syntax: name:1x3x224,other:scalar. `given` may be NULL.
+pliant_shapes parse_shapes(const char *option, const char *given);
+// Takes off the quotes that a name may sit in.
+const char *unquoted(const char *name, int length);
+void fill_randomly(pliant_tensor *t, unsigned short state[3]);
 // A .npy or .pb file.
 pliant_tensor read_tensor(const char *path);
 // Gives the tensor memory for its shape.

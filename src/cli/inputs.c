@@ -39,8 +39,31 @@ bool parse_shape(const char *text, pliant_tensor *t) {
   return t->rank && !*text;
 }
 
+const char *unquoted(const char *name, int length) {
+  bool quoted = length > 2 && strchr("'\"", *name) && name[length - 1] == *name;
+  return format_string("%.*s", length - 2 * quoted, name + quoted);
+}
+
+// A name may hold colons.
+pliant_shapes parse_shapes(const char *option, const char *given) {
+  if (!given) return (pliant_shapes){0};
+  pliant_tensor *tensors = allocate(strlen(given), sizeof *tensors);
+  int count = 0;
+  char *rest = format_string("%s", given);
+  for (char *item; (item = strsep(&rest, ","));) {
+    item += strspn(item, " ");
+    char *colon = strrchr(item, ':');
+    if (!*item && count) continue;
+    if (!colon || colon == item || !parse_shape(colon + 1, &tensors[count]))
+      die(EXIT_USAGE, "--%s has \"%s\", where it takes NAME:SHAPE, such as x:1x80x200", option,
+          item);
+    tensors[count++].name = unquoted(item, (int)(colon - item));
+  }
+  return (pliant_shapes){tensors, count};
+}
+
 // Floats from -1 to 1. Integers are 0 or 1, which suits masks and is a valid index into any table.
-static void fill_randomly(pliant_tensor *t, unsigned short state[3]) {
+void fill_randomly(pliant_tensor *t, unsigned short state[3]) {
   allocate_data(t);
   bool floats = is_float(t->type);
   for (int64_t k = 0, count = element_count(t); k < count; k++)

@@ -19,12 +19,14 @@ typedef struct {
   "      --seed N            seeds random operators and random data\n"
 
 static const command COMMANDS[] = {
-    {"run", command_run, "ioesra", "run a model once",
-     "pliant run MODEL|ENGINE -i NAME=VALUE ... [-o DIR] [--expect DIR] [--seed N]\n\n"
+    {"run", command_run, "ioesrac", "run a model once",
+     "pliant run MODEL|ENGINE -i NAME=VALUE ... [-o DIR] [--expect DIR] [--compare] [--seed N]\n\n"
      "example: pliant run model.onnx -i mel=1x80x200 -i speed=[1.0] -o out\n\n" INPUT_HELP
      "  -o, --output DIR        writes each output to DIR/NAME.npy\n"
      "      --expect DIR        compares with DIR/NAME.npy or DIR/output_K.pb\n"
-     "      --rtol X, --atol X  the tolerances for that (1e-3 and 1e-5)\n"},
+     "      --rtol X, --atol X  the tolerances for that (1e-3 and 1e-5)\n"
+     "      --compare           finds the first node that departs from fp32 on the CPU by more\n"
+     "                          than atol + rtol times its tensor's largest value\n"},
     {"build", command_build, "o", "save an engine file",
      "pliant build MODEL -o ENGINE\n\n"
      "example: pliant build model.onnx -o model.pliant --precision fp16\n\n"
@@ -50,12 +52,25 @@ static const command COMMANDS[] = {
 enum { COMMAND_COUNT = sizeof COMMANDS / sizeof *COMMANDS };
 
 static const struct option OPTIONS[] = {
-    {"input", 1, NULL, 'i'},     {"output", 1, NULL, 'o'},    {"expect", 1, NULL, 'e'},
-    {"seed", 1, NULL, 's'},      {"rtol", 1, NULL, 'r'},      {"atol", 1, NULL, 'a'},
-    {"seconds", 1, NULL, 'S'},   {"profile", 0, NULL, 'P'},   {"device", 1, NULL, 'd'},
-    {"precision", 1, NULL, 'p'}, {"threads", 1, NULL, 't'},   {"help", 0, NULL, 'h'},
-    {"minShapes", 1, NULL, '0'}, {"optShapes", 1, NULL, '1'}, {"maxShapes", 1, NULL, '2'},
-    {"json", 0, NULL, 'j'},      {"fix", 1, NULL, 'f'},       {NULL},
+    {"input", 1, NULL, 'i'},
+    {"output", 1, NULL, 'o'},
+    {"expect", 1, NULL, 'e'},
+    {"seed", 1, NULL, 's'},
+    {"rtol", 1, NULL, 'r'},
+    {"atol", 1, NULL, 'a'},
+    {"seconds", 1, NULL, 'S'},
+    {"profile", 0, NULL, 'P'},
+    {"device", 1, NULL, 'd'},
+    {"precision", 1, NULL, 'p'},
+    {"threads", 1, NULL, 't'},
+    {"help", 0, NULL, 'h'},
+    {"minShapes", 1, NULL, '0'},
+    {"optShapes", 1, NULL, '1'},
+    {"maxShapes", 1, NULL, '2'},
+    {"json", 0, NULL, 'j'},
+    {"fix", 1, NULL, 'f'},
+    {"compare", 0, NULL, 'c'},
+    {NULL},
 };
 
 static void print_overview(FILE *to) {
@@ -63,6 +78,7 @@ static void print_overview(FILE *to) {
               "COMMAND MODEL [options]\n\n");
   for (int k = 0; k < COMMAND_COUNT; k++)
     fprintf(to, "  %-8s %s\n", COMMANDS[k].name, COMMANDS[k].summary);
+  fprintf(to, "  trtexec  take a command line of TensorRT's trtexec\n");
   fprintf(to, "\n`pliant COMMAND --help` lists a command's options. `pliant --version` prints the "
               "version.\n");
 }
@@ -112,6 +128,7 @@ static void set_option(const command *c, arguments *args, const struct option *o
   case '0':
   case '1':
   case '2': args->profile_shapes[option->val - '0'] = optarg; break;
+  case 'c': args->compare = true; break;
   case 'j': args->json = true; break;
   case 'f': args->fix = optarg; break;
   case 'd': args->engine.device = optarg; break;
@@ -138,6 +155,7 @@ static int run_command(const command *c, int argc, char **argv) {
   if (optind + 1 < argc)
     die(EXIT_USAGE, "%s is one argument too many; each input needs its own -i", argv[optind + 1]);
   args.model = argv[optind];
+  args.run.seeded |= args.compare; // all its runs must draw the same numbers
   int exit_status = c->run(&args);
   if (fflush(stdout)) die(EXIT_FAULT, "cannot write the output: %s", strerror(errno));
   return exit_status;
@@ -145,6 +163,8 @@ static int run_command(const command *c, int argc, char **argv) {
 
 int main(int argc, char **argv) {
   const char *first = argc > 1 ? argv[1] : "";
+  if (argc && !strcmp(basename(argv[0]), "trtexec")) return command_trtexec(argc, argv);
+  if (!strcmp(first, "trtexec")) return command_trtexec(argc - 1, argv + 1);
   for (int k = 0; k < COMMAND_COUNT; k++)
     if (!strcmp(first, COMMANDS[k].name)) return run_command(&COMMANDS[k], argc - 1, argv + 1);
   if (!strcmp(first, "--version")) {

@@ -30,11 +30,6 @@ static void make_folders(const char *path) {
   }
 }
 
-static bool same_file(const char *a, const char *b) {
-  struct stat x, y;
-  return !stat(a, &x) && !stat(b, &y) && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
-}
-
 static void write_outputs(const arguments *args, const pliant_tensor *outputs, int count) {
   make_folders(args->output);
   const char **paths = allocate((size_t)count, sizeof *paths);
@@ -117,7 +112,7 @@ int command_run(const arguments *args) {
   if (args->output) write_outputs(args, outputs, count);
   if (*report) die(EXIT_FAULT, "the outputs are not as expected%s", report);
   if (args->expect) printf("all outputs match %s\n", args->expect);
-  return 0;
+  return args->compare ? compare_with_cpu(args, engine, inputs, outputs) : 0;
 }
 
 int command_build(const arguments *args) {

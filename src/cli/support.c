@@ -28,7 +28,7 @@ static void *hold(void *memory) {
 
 void *allocate(size_t count, size_t size) { return hold(calloc(count + 1, size)); }
 
-static char *format_list(const char *format, va_list args) {
+char *format_list(const char *format, va_list args) {
   char *result;
   return hold(vasprintf(&result, format, args) < 0 ? NULL : result);
 }
@@ -46,12 +46,15 @@ void print_text(FILE *to, const char *text) {
     fputc((*c < ' ' && *c != '\n') || *c == 127 ? '?' : *c, to);
 }
 
+void (*report_failure)(const char *message);
+
 void die(int exit_status, const char *format, ...) {
   va_list args;
   va_start(args, format);
   char *message = format_list(format, args);
   va_end(args);
   fflush(stdout);
+  if (report_failure) report_failure(message);
   print_text(stderr, format_string("error: %s\n", message));
   exit(exit_status);
 }
@@ -82,10 +85,20 @@ bool file_exists(const char *path) {
   return !stat(path, &info);
 }
 
-pliant_engine *load_engine(const arguments *args) {
+bool same_file(const char *a, const char *b) {
+  struct stat x, y;
+  return !stat(a, &x) && !stat(b, &y) && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
+}
+
+pliant_engine *open_engine(const char *path, const pliant_options *options) {
   pliant_engine *engine;
-  check(pliant_engine_load(args->model, &args->engine, &engine));
-  const pliant_engine_info *info = pliant_engine_get_info(hold(engine));
+  check(pliant_engine_load(path, options, &engine));
+  return hold(engine);
+}
+
+pliant_engine *load_engine(const arguments *args) {
+  pliant_engine *engine = open_engine(args->model, &args->engine);
+  const pliant_engine_info *info = pliant_engine_get_info(engine);
   fprintf(stderr, "device: %s, %s\n", info->device, info->precision);
   if (info->fallback) fprintf(stderr, "  %s\n", info->fallback);
   return engine;
@@ -113,6 +126,10 @@ const char *shape_text(const pliant_tensor *t) {
   for (int k = 0; k < t->rank; k++)
     text = format_string("%s%s%" PRId64, text, k ? "x" : "", t->shape[k]);
   return text;
+}
+
+int by_value(const void *a, const void *b) {
+  return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
 double now(void) {

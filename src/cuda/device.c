@@ -26,7 +26,9 @@ static void close_queue(device_queue *queue) {
   gpu_queue *q = queue;
   const driver *cu = &q->gpu->cu;
   status *lost = gpu_enter(q->gpu);
-  if (q->stream) cu->StreamDestroy(q->stream);
+  if (q->own_stream) cu->StreamDestroy(q->own_stream);
+  if (q->last_run) cu->EventDestroy(q->last_run);
+  gpu_free_kept(q);
   if (q->event) cu->EventDestroy(q->event);
   for (int k = 0; k < MOST_LANES; k++)
     if (q->workspaces[k]) cu->MemFree(q->workspaces[k]);
@@ -38,7 +40,9 @@ static void close_queue(device_queue *queue) {
 
 static status *fill_queue(gpu_queue *q) {
   const driver *cu = &q->gpu->cu;
-  TRY(CU(cu, StreamCreate, &q->stream, CU_NON_BLOCKING));
+  TRY(CU(cu, StreamCreate, &q->own_stream, CU_NON_BLOCKING));
+  q->stream = q->own_stream;
+  TRY(CU(cu, EventCreate, &q->last_run, CU_NO_TIMING));
   TRY(CU(cu, EventCreate, &q->event, CU_NO_TIMING));
   TRY(CU(cu, MemHostAlloc, (void **)&q->failed_site, sizeof(int), CU_HOST_MAPPED));
   *q->failed_site = 0;
@@ -61,7 +65,7 @@ static status *open_queue(device *base, device_queue **queue) {
 
 static status *follow_default_stream(device_queue *queue) {
   const gpu_queue *q = queue;
-  if (!q->gpu->cu.StreamQuery(NULL)) return NULL;
+  if (q->stream != q->own_stream || !q->gpu->cu.StreamQuery(NULL)) return NULL;
   TRY(CU(&q->gpu->cu, EventRecord, q->event, NULL));
   return CU(&q->gpu->cu, StreamWaitEvent, q->stream, q->event, 0);
 }
@@ -74,7 +78,12 @@ static status *allocate(device_queue *queue, size_t size, void **memory) {
 }
 
 static void free_memory(device_queue *queue, void *memory) {
-  const gpu_queue *q = queue;
+  gpu_queue *q = queue;
+  if (q->kept || q->capturing) {
+    status_free(gpu_keep(q, memory));
+    return;
+  }
+  status_free(gpu_follow_last_run(q));
   q->gpu->cu.StreamSynchronize(q->stream);
   q->gpu->cu.MemFree(memory);
 }
@@ -82,6 +91,11 @@ static void free_memory(device_queue *queue, void *memory) {
 static status *copy(device_queue *queue, void *to, const void *from, size_t size, copy_kind kind) {
   const gpu_queue *q = queue;
   const driver *cu = &q->gpu->cu;
+  if (q->capturing && kind != COPY_ON_DEVICE)
+    return status_new(STATUS_UNSUPPORTED, "this run can't be captured in a CUDA graph: %s",
+                      kind == COPY_TO_HOST
+                          ? "a size or a branch depends on data, or an output is on the host"
+                          : "an input is on the host");
   if (kind == COPY_TO_DEVICE) return CU(cu, MemcpyHtoDAsync, to, from, size, q->stream);
   if (kind == COPY_ON_DEVICE) return CU(cu, MemcpyDtoDAsync, to, from, size, q->stream);
   TRY(CU(cu, MemcpyDtoHAsync, to, from, size, q->stream));
@@ -89,8 +103,12 @@ static status *copy(device_queue *queue, void *to, const void *from, size_t size
 }
 
 static status *finish(device_queue *queue, int *failed_site) {
-  const gpu_queue *q = queue;
+  gpu_queue *q = queue;
+  *failed_site = 0;
+  if (q->capturing) return NULL;
+  TRY(gpu_follow_last_run(q));
   TRY(CU(&q->gpu->cu, StreamSynchronize, q->stream));
+  q->unfinished = false;
   *failed_site = *q->failed_site;
   *q->failed_site = 0;
   return NULL;
@@ -108,6 +126,8 @@ static const device_functions functions = {
     .enter = enter,
     .leave = leave,
     .follow_others = follow_default_stream,
+    .borrow_stream = gpu_borrow_stream,
+    .return_stream = gpu_return_stream,
     .allocate = allocate,
     .free = free_memory,
     .copy = copy,
@@ -156,6 +176,9 @@ static status *start(gpu *g, int ordinal) {
   char name[64];
   TRY(driver_load(&g->cu));
   TRY(CU(cu, DeviceGetCount, &count));
+  // A device's handle is its ordinal. With no current context, CUDA's runtime takes the first too.
+  if (ordinal == CUDA_CURRENT && cu->CtxGetDevice(&ordinal)) ordinal = 0;
+  g->base.ordinal = ordinal;
   if (ordinal >= count)
     return status_new(STATUS_DEVICE, "there is no cuda:%d: this machine has %d GPU%s", ordinal,
                       count, count == 1 ? "" : "s");

@@ -33,49 +33,56 @@ enum {
   CU_SHARED_PERCENT = 9,
   CU_NON_BLOCKING = 1,
   CU_NO_TIMING = 2,
+  CU_CAPTURE_RELAXED = 2,
   CU_HOST_MAPPED = 2,
   CU_PROGRAMMATIC = 1, // as a port and as a type of edge
 };
 
 // X(name, suffix of its symbol, parameters). Device addresses are passed as pointers.
-#define DRIVER_FUNCTIONS(X)                                                         \
-  X(Init, "", (unsigned))                                                           \
-  X(DriverGetVersion, "", (int *))                                                  \
-  X(GetErrorString, "", (int, const char **))                                       \
-  X(DeviceGetCount, "", (int *))                                                    \
-  X(DeviceGet, "", (int *, int))                                                    \
-  X(DeviceGetName, "", (char *, int, int))                                          \
-  X(DeviceGetAttribute, "", (int *, int, int))                                      \
-  X(DevicePrimaryCtxRetain, "", (cu_handle *, int))                                 \
-  X(CtxPushCurrent, "_v2", (cu_handle))                                             \
-  X(CtxPopCurrent, "_v2", (cu_handle *))                                            \
-  X(MemAlloc, "_v2", (void **, size_t))                                             \
-  X(MemFree, "_v2", (void *))                                                       \
-  X(MemHostAlloc, "", (void **, size_t, unsigned))                                  \
-  X(MemFreeHost, "", (void *))                                                      \
-  X(MemcpyHtoDAsync, "_v2", (void *, const void *, size_t, cu_handle))              \
-  X(MemcpyDtoHAsync, "_v2", (void *, const void *, size_t, cu_handle))              \
-  X(MemcpyDtoDAsync, "_v2", (void *, const void *, size_t, cu_handle))              \
-  X(MemsetD8Async, "", (void *, unsigned char, size_t, cu_handle))                  \
-  X(StreamQuery, "", (cu_handle))                                                   \
-  X(StreamCreate, "", (cu_handle *, unsigned))                                      \
-  X(StreamDestroy, "_v2", (cu_handle))                                              \
-  X(StreamSynchronize, "", (cu_handle))                                             \
-  X(StreamWaitEvent, "", (cu_handle, cu_handle, unsigned))                          \
-  X(EventCreate, "", (cu_handle *, unsigned))                                       \
-  X(EventDestroy, "_v2", (cu_handle))                                               \
-  X(EventRecord, "", (cu_handle, cu_handle))                                        \
-  X(ModuleLoadData, "", (cu_handle *, const void *))                                \
-  X(ModuleUnload, "", (cu_handle))                                                  \
-  X(ModuleGetFunction, "", (cu_handle *, cu_handle, const char *))                  \
-  X(FuncSetAttribute, "", (cu_handle, int, int))                                    \
-  X(OccupancyMaxActiveBlocksPerMultiprocessor, "", (int *, cu_handle, int, size_t)) \
-  X(GraphCreate, "", (cu_handle *, unsigned))                                       \
-  X(GraphDestroy, "", (cu_handle))                                                  \
-  X(GraphAddKernelNode, "",                                                         \
-    (cu_handle *, cu_handle, const cu_handle *, size_t, const cu_kernel_node *))    \
-  X(GraphInstantiate, "_v2", (cu_handle *, cu_handle, cu_handle *, char *, size_t)) \
-  X(GraphExecDestroy, "", (cu_handle))                                              \
+#define DRIVER_FUNCTIONS(X)                                                                      \
+  X(Init, "", (unsigned))                                                                        \
+  X(DriverGetVersion, "", (int *))                                                               \
+  X(GetErrorString, "", (int, const char **))                                                    \
+  X(DeviceGetCount, "", (int *))                                                                 \
+  X(DeviceGet, "", (int *, int))                                                                 \
+  X(DeviceGetName, "", (char *, int, int))                                                       \
+  X(DeviceGetAttribute, "", (int *, int, int))                                                   \
+  X(DevicePrimaryCtxRetain, "", (cu_handle *, int))                                              \
+  X(CtxPushCurrent, "_v2", (cu_handle))                                                          \
+  X(CtxPopCurrent, "_v2", (cu_handle *))                                                         \
+  X(CtxGetDevice, "", (int *))                                                                   \
+  X(MemAlloc, "_v2", (void **, size_t))                                                          \
+  X(MemFree, "_v2", (void *))                                                                    \
+  X(MemHostAlloc, "", (void **, size_t, unsigned))                                               \
+  X(MemFreeHost, "", (void *))                                                                   \
+  X(MemcpyHtoDAsync, "_v2", (void *, const void *, size_t, cu_handle))                           \
+  X(MemcpyDtoHAsync, "_v2", (void *, const void *, size_t, cu_handle))                           \
+  X(MemcpyDtoDAsync, "_v2", (void *, const void *, size_t, cu_handle))                           \
+  X(MemsetD8Async, "", (void *, unsigned char, size_t, cu_handle))                               \
+  X(StreamQuery, "", (cu_handle))                                                                \
+  X(StreamCreate, "", (cu_handle *, unsigned))                                                   \
+  X(StreamDestroy, "_v2", (cu_handle))                                                           \
+  X(StreamSynchronize, "", (cu_handle))                                                          \
+  X(StreamWaitEvent, "", (cu_handle, cu_handle, unsigned))                                       \
+  X(StreamIsCapturing, "", (cu_handle, int *))                                                   \
+  X(ThreadExchangeStreamCaptureMode, "", (int *))                                                \
+  X(LaunchKernel, "",                                                                            \
+    (cu_handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, cu_handle, \
+     void **, void **))                                                                          \
+  X(EventCreate, "", (cu_handle *, unsigned))                                                    \
+  X(EventDestroy, "_v2", (cu_handle))                                                            \
+  X(EventRecord, "", (cu_handle, cu_handle))                                                     \
+  X(ModuleLoadData, "", (cu_handle *, const void *))                                             \
+  X(ModuleUnload, "", (cu_handle))                                                               \
+  X(ModuleGetFunction, "", (cu_handle *, cu_handle, const char *))                               \
+  X(FuncSetAttribute, "", (cu_handle, int, int))                                                 \
+  X(OccupancyMaxActiveBlocksPerMultiprocessor, "", (int *, cu_handle, int, size_t))              \
+  X(GraphCreate, "", (cu_handle *, unsigned))                                                    \
+  X(GraphDestroy, "", (cu_handle))                                                               \
+  X(GraphAddKernelNode, "",                                                                      \
+    (cu_handle *, cu_handle, const cu_handle *, size_t, const cu_kernel_node *))                 \
+  X(GraphInstantiate, "_v2", (cu_handle *, cu_handle, cu_handle *, char *, size_t))              \
+  X(GraphExecDestroy, "", (cu_handle))                                                           \
   X(GraphLaunch, "", (cu_handle, cu_handle))
 
 // NULL with a driver older than 11.1, and than 12.3.

@@ -18,9 +18,15 @@ typedef struct {
 
 typedef struct {
   gpu *gpu;
-  cu_handle stream, event;
+  cu_handle own_stream, event;
+  cu_handle stream;             // that work goes to: its own, or the caller's
   int *failed_site;             // pinned host memory that kernels write to
   void *workspaces[MOST_LANES]; // made when first needed
+  // For the caller's streams:
+  cu_handle last_run; // an event, which later work has to follow if `unfinished`
+  bool unfinished, capturing;
+  int capture_mode;             // the thread's, to restore
+  struct captured_memory *kept; // what captured graphs may use
 } gpu_queue;
 
 // A kernel's arguments must fit in 4 KiB.
@@ -78,7 +84,19 @@ status *gpu_launch_segment(device_queue *queue, const plan_segment *segment,
                            const device_call *call);
 void gpu_forget(device_queue *queue, void *state);
 
+// stream.c
+status *gpu_borrow_stream(device_queue *queue, void *stream);
+status *gpu_return_stream(device_queue *queue, bool *bad_index);
+// Makes the queue's stream wait for the last run on a caller's stream.
+status *gpu_follow_last_run(gpu_queue *q);
+// Takes over memory that a captured graph may use, until gpu_free_kept.
+status *gpu_keep(gpu_queue *q, void *memory);
+void gpu_free_kept(gpu_queue *q);
+
 // graph.c
+// Launches the kernels one by one, for a stream that is capturing and so can't take a graph.
+status *gpu_launch_kernels(const gpu *g, const plan_segment *s, const void *table,
+                           cu_handle stream);
 // With `times`, each kernel notes there when it starts and ends.
 status *gpu_make_graph(const gpu *g, const plan_segment *s, bool in_order, const void *table,
                        uint64_t *times, cu_handle *graph);

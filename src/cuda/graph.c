@@ -10,16 +10,32 @@ typedef struct {
   int entries[MOST_ENTRIES + 1];
 } kernel_arguments;
 
+static unsigned blocks_of(const gpu_launch *launch) {
+  return (unsigned)min64(launch->function->blocks, launch->generated.most_blocks);
+}
+
+status *gpu_launch_kernels(const gpu *g, const plan_segment *s, const void *table,
+                           cu_handle stream) {
+  kernel_arguments arguments = {table};
+  for (int at = 0; at < s->stage->kernels.count; at++) {
+    const gpu_launch *launch = &((const gpu_segment *)s->code)->launches[at];
+    memcpy(arguments.entries, launch->entries.items, (size_t)launch->entries.count * sizeof(int));
+    TRY(CU(&g->cu, LaunchKernel, launch->function->function, blocks_of(launch), 1, 1,
+           (unsigned)launch->generated.threads, 1, 1, (unsigned)launch->generated.shared_bytes,
+           stream, (void *[]){&arguments}, NULL));
+  }
+  return NULL;
+}
+
 static status *add_kernel(const gpu *g, cu_handle graph, const gpu_launch *launch,
                           kernel_arguments *arguments, const cu_handle *leaders, int count,
                           cu_handle *node) {
   memcpy(arguments->entries, launch->entries.items, (size_t)launch->entries.count * sizeof(int));
-  cu_kernel_node parameters = {
-      launch->function->function,
-      {(unsigned)min64(launch->function->blocks, launch->generated.most_blocks), 1, 1},
-      {(unsigned)launch->generated.threads, 1, 1},
-      (unsigned)launch->generated.shared_bytes,
-      (void *[]){arguments}};
+  cu_kernel_node parameters = {launch->function->function,
+                               {blocks_of(launch), 1, 1},
+                               {(unsigned)launch->generated.threads, 1, 1},
+                               (unsigned)launch->generated.shared_bytes,
+                               (void *[]){arguments}};
   // With dependent launch, a kernel starts while those before it run, and waits inside.
   bool early = g->target.level >= 90 && g->cu.GraphAddDependencies;
   TRY(CU(&g->cu, GraphAddKernelNode, node, graph, early || !count ? NULL : leaders,

@@ -49,13 +49,36 @@ static status *upload_table(const gpu_queue *q, const gpu_segment *segment, segm
   return NULL;
 }
 
+// A captured graph gets a table of its own, which later runs leave alone.
+static status *launch_captured(gpu_queue *q, const plan_segment *s, segment_state *state,
+                               const device_call *call) {
+  const gpu_segment *segment = s->code;
+  if (call->seconds)
+    return status_new(STATUS_ARGUMENT, "a run that is captured in a CUDA graph can't be profiled");
+  size_t size = (size_t)segment->table.count * sizeof(int64_t);
+  state->uploaded = false;
+  for (int k = 0; k < segment->table.count; k++)
+    state->values[k] = value_of(q, segment, segment->table.items[k], call);
+  void *table;
+  TRY(gpu_allocate(q->gpu, size, &table));
+  TRY(gpu_keep(q, table));
+  TRY(CU(&q->gpu->cu, MemcpyHtoDAsync, table, state->values, size, q->own_stream));
+  TRY(CU(&q->gpu->cu, StreamSynchronize, q->own_stream));
+  return gpu_launch_kernels(q->gpu, s, table, q->stream);
+}
+
+// What is done only once must not become a part of a captured graph.
+static cu_handle setup_stream(const gpu_queue *q) {
+  return q->capturing ? q->own_stream : q->stream;
+}
+
 // Kernels leave a workspace's counters at 0, as they find them.
 static status *make_workspaces(gpu_queue *q, const gpu_segment *segment) {
   EACH(entry, segment->table) {
     if (entry->kind != ENTRY_WORKSPACE || q->workspaces[entry->number]) continue;
     TRY(gpu_allocate(q->gpu, WORKSPACE_BYTES, &q->workspaces[entry->number]));
     TRY(CU(&q->gpu->cu, MemsetD8Async, q->workspaces[entry->number], 0,
-           WORKSPACE_BYTES - SPLIT_BYTES, q->stream));
+           WORKSPACE_BYTES - SPLIT_BYTES, setup_stream(q)));
   }
   return NULL;
 }
@@ -98,7 +121,8 @@ status *gpu_prepare_segment(device_queue *queue, const plan_segment *s, void **r
   TRY(make_workspaces(q, segment));
   if (!state->table) TRY(gpu_allocate(q->gpu, table_size, &state->table));
   TRY(gpu_make_graph(q->gpu, s, false, state->table, NULL, &state->graph));
-  return q->gpu->cu.GraphUpload ? CU(&q->gpu->cu, GraphUpload, state->graph, q->stream) : NULL;
+  return q->gpu->cu.GraphUpload ? CU(&q->gpu->cu, GraphUpload, state->graph, setup_stream(q))
+                                : NULL;
 }
 
 status *gpu_launch_segment(device_queue *queue, const plan_segment *s, const device_call *call) {
@@ -107,6 +131,7 @@ status *gpu_launch_segment(device_queue *queue, const plan_segment *s, const dev
   TRY(check_limits(s, call->sizes));
   TRY(gpu_prepare_segment(queue, s, call->state));
   segment_state *state = *call->state;
+  if (q->capturing) return launch_captured(q, s, state, call);
   TRY(upload_table(q, segment, state, call));
   if (call->seconds) return time_each_kernel(q, s, state, call->seconds);
   if (call->in_order && !state->ordered_graph)

@@ -20,6 +20,8 @@ typedef struct {
   void *(*allocate)(void *user, int output, size_t size);
   void *user;
   uint64_t steady_key;
+  bool on_stream;
+  void *stream;
 } exec_call;
 
 typedef struct context context;
@@ -27,6 +29,12 @@ typedef struct context context;
 status *context_create(executable *e, context **result);
 void context_destroy(context *c);
 status *context_run(context *c, const exec_call *call);
+
+// between.c: what a caller may do between runs.
+status *context_wait(context *c);
+status *context_allocate(context *c, size_t size, void **memory);
+void context_free(context *c, void *memory);
+status *context_copy(context *c, void *to, const void *from, size_t size, copy_kind kind);
 
 // Calls `report` for each kernel of the last run, which must have been profiled and succeeded.
 void context_each_kernel(const context *c,

@@ -8,9 +8,22 @@ void run_set_variable(frame *f, sym variable, scalar value) {
   f->known[variable->value.i] = true;
 }
 
-static status *check_indices(context *c) {
+// The site may be another variant's, so it can't be named.
+static status *late_bad_index(void) {
+  return status_new(STATUS_INPUT, "an index was out of range in a run that was not waited for, "
+                                  "whose outputs are wrong; a run that waits names the node");
+}
+
+static bool borrows_stream(const context *c) {
+  return c->call->on_stream && c->device->borrow_stream;
+}
+
+status *run_check_indices(context *c) {
   int site;
   TRY(c->device->finish(c->queue, &site));
+  bool may_be_earlier = c->unwaited;
+  c->unwaited = false;
+  if (site && may_be_earlier) return late_bad_index();
   return site ? run_explain_index(c->executable->model,
                                   &c->frame->plan->module->sites.items[site - 1])
               : NULL;
@@ -44,7 +57,7 @@ static status *run_segment(context *c, const plan_program *program, const plan_s
   EACH(step, s->controls) {
     TRY(run_control(c, s, step));
     // A bad index must be reported as itself, and not as the odd size that it leads to.
-    if (!step->regions[0]) TRY(check_indices(c));
+    if (!step->regions[0]) TRY(run_check_indices(c));
   }
   return NULL;
 }
@@ -133,21 +146,34 @@ static status *attempt_run(search *s, int number) {
   status *failure = run_program(c, c->frame->plan->main);
   // The caller may free its memory as soon as it has an error, so nothing may still be running.
   if (failure) {
-    status_free(check_indices(c));
+    status_free(run_check_indices(c));
     return failure;
   }
   failure = run_deliver_outputs(c);
-  status *bad_index = check_indices(c);
+  status *bad_index = !failure && borrows_stream(c) ? NULL : run_check_indices(c);
   if (failure) status_free(bad_index);
   if (!failure && !bad_index) c->frame->steady_key = c->call->steady_key;
   return failure ? failure : bad_index;
 }
 
+static status *run_on_stream(context *c, search *s) {
+  TRY(c->device->borrow_stream(c->queue, c->call->stream));
+  status *failure = run_find_variant(s);
+  bool bad_index;
+  status *lost = c->device->return_stream(c->queue, &bad_index);
+  c->unwaited = true;
+  if (failure) status_free(lost);
+  if (bad_index && c->frame) c->frame->steady_key = 0;
+  return failure ? failure : lost ? lost : bad_index ? late_bad_index() : NULL;
+}
+
 status *context_run(context *c, const exec_call *call) {
+  if (c->unwaited && !call->on_stream) TRY(context_wait(c));
   if (c->device->enter) TRY(c->device->enter(c->queue));
   c->call = call;
   c->runs++;
-  status *failure = run_find_variant(&(search){c->executable, call, attempt_run, c});
+  search s = {c->executable, call, attempt_run, c};
+  status *failure = borrows_stream(c) ? run_on_stream(c, &s) : run_find_variant(&s);
   if (c->device->leave) c->device->leave(c->queue);
   return failure;
 }
@@ -179,6 +205,7 @@ static void free_frame(context *c, frame *f) {
 
 void context_destroy(context *c) {
   if (!c) return;
+  if (c->unwaited) status_free(context_wait(c));
   status *failure = c->queue && c->device->enter ? c->device->enter(c->queue) : NULL;
   for (int k = 0; k < MAX_VARIANTS; k++)
     if (c->frames[k]) free_frame(c, c->frames[k]);

@@ -54,6 +54,7 @@ struct context {
   frame *frame; // of the run in progress, or the last
   const exec_call *call;
   uint64_t runs;
+  bool unwaited;       // whether an earlier run may still be running
   block scratch;       // of every variant's main program
   block *host_outputs; // in host memory, for a GPU
 };
@@ -69,6 +70,8 @@ status *run_place(context *c, const plan_program *program, const plan_segment *s
 status *run_deliver_outputs(context *c);
 
 // run.c
+// Waits for all work, and reports a bad index.
+status *run_check_indices(context *c);
 status *run_program(context *c, const plan_program *program);
 void run_set_variable(frame *f, sym variable, scalar value);
 static inline int64_t run_size(const frame *f, const plan_segment *s, int slot) {

@@ -117,6 +117,16 @@ void onnx_order_nodes(arena *a, onnx_graph *graph);
 void onnx_inline_functions(arena *a, onnx_model *model);
 void onnx_flatten_interface(arena *a, onnx_model *model);
 
+// Gives the inputs and outputs of this name another type. With no type, makes the tensor an output.
+// With no name either, leaves the model with no outputs.
+typedef struct {
+  const char *name;
+  dtype type;
+} onnx_edit;
+
+// The model with one change to its interface. Its `source` stays as it is.
+const onnx_model *onnx_apply_edit(arena *a, const onnx_model *model, onnx_edit edit);
+
 // The model again, with each large tensor moved to one external file. `weights` receives that
 // file as pieces, in which each tensor starts at a multiple of 64 bytes.
 typedef LIST(bytes) piece_list;

@@ -22,7 +22,8 @@ typedef struct {
 
 typedef struct device device;
 
-// `release`, `enter`, `leave`, `follow_others`, `prepare` and `forget` may be NULL.
+// `release`, `enter`, `leave`, `follow_others`, `borrow_stream`, `return_stream`, `prepare` and
+// `forget` may be NULL.
 typedef struct {
   // Compiles every segment, and sets the constants' addresses. Runs under arena_try, so it sets
   // `*code` before it can fail. `release` frees that; what is in the plan's arena needs no freeing.
@@ -37,6 +38,10 @@ typedef struct {
   void (*leave)(device_queue *queue);
   // Makes later work wait for what the rest of the program has queued on a GPU.
   status *(*follow_others)(device_queue *queue);
+  // Between these, work goes to the caller's stream. `return_stream` does not wait, and tells
+  // whether the work that has ended so far met a bad index.
+  status *(*borrow_stream)(device_queue *queue, void *stream);
+  status *(*return_stream)(device_queue *queue, bool *bad_index);
 
   status *(*allocate)(device_queue *queue, size_t size, void **memory);
   // Waits for the work that may still use the memory.

@@ -6,6 +6,8 @@
 
 enum { FORMAT = 1, ALIGNMENT = 64 };
 enum { OPTIONS, MODEL, WEIGHTS, SECTIONS };
+enum { OPTION_PRECISION = 1, OPTION_NOTE, OPTION_EDIT };
+enum { EDIT_NAME = 1, EDIT_TYPE };
 
 static const char MAGIC[8] = "\x89PLIANT\n";
 static const char NAMES[SECTIONS][8] = {"options", "model", "weights"};
@@ -62,20 +64,45 @@ static bytes read_section(bytes data, const header *h, int which) {
   damaged("table of sections");
 }
 
+static onnx_edit read_edit(arena *a, bytes message) {
+  onnx_edit edit = {""};
+  for (wire_field f; wire_next(&message, &f);) {
+    if (f.number == EDIT_NAME) edit.name = wire_string(a, &f);
+    if (f.number == EDIT_TYPE) edit.type = (dtype)(f.value & 0xFF);
+  }
+  return edit;
+}
+
+static text write_options(arena *a, const engine_options *options) {
+  text out = {.arena = a};
+  wire_put_bytes(&out, OPTION_PRECISION, options->precision, strlen(options->precision));
+  if (options->note) wire_put_bytes(&out, OPTION_NOTE, options->note, strlen(options->note));
+  EACH(edit, options->edits) {
+    text message = {.arena = a};
+    wire_put_bytes(&message, EDIT_NAME, edit->name, strlen(edit->name));
+    wire_put_varint(&message, EDIT_TYPE, edit->type);
+    wire_put_bytes(&out, OPTION_EDIT, message.data, message.size);
+  }
+  return out;
+}
+
 engine_file engine_file_read(arena *a, bytes data) {
   header h = read_header(data);
-  engine_file file = {"fp32", read_section(data, &h, MODEL), read_section(data, &h, WEIGHTS)};
+  engine_file file = {{"fp32"}, read_section(data, &h, MODEL), read_section(data, &h, WEIGHTS)};
   bytes options = read_section(data, &h, OPTIONS);
-  for (wire_field f; wire_next(&options, &f);)
-    if (f.number == 1) file.precision = wire_string(a, &f);
+  for (wire_field f; wire_next(&options, &f);) {
+    if (f.number == OPTION_PRECISION) file.options.precision = wire_string(a, &f);
+    if (f.number == OPTION_NOTE) file.options.note = wire_string(a, &f);
+    if (f.number == OPTION_EDIT) PUSH(a, file.options.edits, read_edit(a, wire_bytes(&f)));
+  }
   return file;
 }
 
-piece_list engine_file_write(arena *a, const onnx_model *model, const char *precision) {
+piece_list engine_file_write(arena *a, const onnx_model *model, const engine_options *chosen) {
   static const uint8_t padding[ALIGNMENT];
   piece_list contents[SECTIONS] = {{0}}, file = {0};
-  text options = {.arena = a}, graph = onnx_extract_weights(a, model, &contents[WEIGHTS]);
-  wire_put_bytes(&options, 1, precision, strlen(precision));
+  text options = write_options(a, chosen),
+       graph = onnx_extract_weights(a, model, &contents[WEIGHTS]);
   PUSH(a, contents[OPTIONS], (bytes){(const uint8_t *)options.data, options.size});
   PUSH(a, contents[MODEL], (bytes){(const uint8_t *)graph.data, graph.size});
 

@@ -68,8 +68,16 @@ static void parse(source *s, bytes data) {
     return;
   }
   engine_file file = engine_file_read(&s->arena, data);
-  s->precision = file.precision;
+  s->options = file.options;
   s->model = onnx_parse_model(&s->arena, file.model, (onnx_files){open_weights, &file, &s->files});
+  EACH(edit, s->options.edits) s->model = onnx_apply_edit(&s->arena, s->model, *edit);
+  if (!s->model->graph.outputs.count) fail(STATUS_MODEL, "this engine file has no outputs");
+}
+
+void source_edit(source *s, onnx_edit edit) {
+  edit.name = arena_printf(&s->arena, "%s", edit.name);
+  s->model = onnx_apply_edit(&s->arena, s->model, edit);
+  PUSH(&s->arena, s->options.edits, edit);
 }
 
 typedef struct {
@@ -131,7 +139,9 @@ typedef struct {
 
 static void save(void *argument) {
   save_job *job = argument;
-  piece_list pieces = engine_file_write(&job->arena, job->source->model, job->precision);
+  engine_options options = job->source->options;
+  options.precision = job->precision;
+  piece_list pieces = engine_file_write(&job->arena, job->source->model, &options);
   fail_on(source_write(job->source, job->path, pieces.items, pieces.count));
 }
 

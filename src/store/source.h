@@ -5,11 +5,17 @@
 #include "base/file.h"
 #include "onnx/model.h"
 
+// What an engine file keeps beside the model.
+typedef struct {
+  const char *precision, *note; // each may be NULL
+  LIST(onnx_edit) edits;        // in the order in which they are made
+} engine_options;
+
 // Starts zeroed. Call source_close whether or not opening it fails.
 typedef struct {
   arena arena;
   const onnx_model *model;
-  const char *precision; // of an engine file, or NULL
+  engine_options options;
   const char *path;
   map external; // by location
   mapped_files files;
@@ -19,6 +25,8 @@ typedef struct {
 status *source_open(source *s, const char *path);
 status *source_open_bytes(source *s, bytes data);
 void source_close(source *s);
+// Changes the model, and notes that for a save. Runs under arena_try.
+void source_edit(source *s, onnx_edit edit);
 
 // Both refuse to replace a file of the ONNX model.
 status *source_write(const source *s, const char *path, const bytes *pieces, int count);
@@ -26,12 +34,12 @@ status *source_save(const source *s, const char *precision, const char *path);
 
 // engine_file.c. docs/engine-files.md has the format. These run under arena_try.
 typedef struct {
-  const char *precision;
+  engine_options options;
   bytes model, weights;
 } engine_file;
 
 bool engine_file_detect(bytes data);
 engine_file engine_file_read(arena *a, bytes data);
-piece_list engine_file_write(arena *a, const onnx_model *model, const char *precision);
+piece_list engine_file_write(arena *a, const onnx_model *model, const engine_options *options);
 
 #endif

@@ -21,6 +21,7 @@ enum {
   INVALID_VALUE = 1,
   INVALID_CONTEXT = 201,
   NOT_READY = 600,
+  CAPTURE_UNSUPPORTED = 900,
   PAGE = 4096,
   MOST_ALLOCATIONS = 4096,
   MOST_NODES = 2048,
@@ -29,6 +30,8 @@ enum {
 
 // For tests to read and set.
 atomic_int fake_cuda_graphs_made, fake_cuda_kernels_reordered, fake_cuda_live_objects;
+atomic_int fake_cuda_waits, fake_cuda_allocations;
+_Atomic(void *) fake_cuda_last_stream; // that a graph was launched on
 int fake_cuda_capability = 90;
 size_t fake_cuda_largest_allocation = (size_t)1 << 30;
 
@@ -41,6 +44,10 @@ typedef struct {
   cu_kernel_node node;
   char arguments[4096];
   int leaders[MOST_LEADERS], leader_count;
+  // With no function, a captured copy:
+  void *to;
+  const void *from;
+  size_t size;
 } launch;
 
 typedef struct {
@@ -50,7 +57,11 @@ typedef struct {
 
 static allocation allocations[MOST_ALLOCATIONS];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static _Thread_local int context_depth;
+static _Thread_local int context_depth, capture_mode;
+static _Thread_local void *capture_stream;
+static _Thread_local graph *captured;
+
+static bool is_capturing(const void *stream) { return captured && stream == capture_stream; }
 
 #define NEEDS_CONTEXT \
   if (!context_depth) return INVALID_CONTEXT
@@ -110,6 +121,7 @@ int cuDevicePrimaryCtxRetain(void **context, int device) {
 }
 int cuCtxPushCurrent_v2(void *context) { return context && ++context_depth ? 0 : INVALID_CONTEXT; }
 int cuCtxPopCurrent_v2(void **context) { return context && context_depth-- ? 0 : INVALID_CONTEXT; }
+int cuCtxGetDevice(int *device) { return context_depth ? give(device, 0) : INVALID_CONTEXT; }
 int cuGetErrorString(int error, const char **text) {
   return !(*text = error == INVALID_CONTEXT ? "invalid context" : "invalid value");
 }
@@ -133,6 +145,8 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
 int cuMemAlloc_v2(void **memory, size_t size) {
   NEEDS_CONTEXT;
   if (!size) return INVALID_VALUE;
+  if (captured && capture_mode != CU_CAPTURE_RELAXED) return CAPTURE_UNSUPPORTED;
+  fake_cuda_allocations++;
   if (size > fake_cuda_largest_allocation) return CU_OUT_OF_MEMORY;
   open_memory();
   allocation *a = allocations;
@@ -167,18 +181,21 @@ static int copy(void *to, const void *from, size_t size, bool to_device, bool fr
   return close_memory(0);
 }
 
-// All work is done by the time a call returns, so streams and events mean nothing.
+// All work is done by the time a call returns, so streams and events mean nothing outside a
+// capture.
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 // NOLINTBEGIN(misc-unused-parameters)
 
 int cuMemcpyHtoDAsync_v2(void *to, const void *from, size_t size, void *stream) {
-  return copy(to, from, size, true, false);
+  return is_capturing(stream) ? CAPTURE_UNSUPPORTED : copy(to, from, size, true, false);
 }
 int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t size, void *stream) {
-  return copy(to, from, size, false, true);
+  return is_capturing(stream) ? CAPTURE_UNSUPPORTED : copy(to, from, size, false, true);
 }
 int cuMemcpyDtoDAsync_v2(void *to, const void *from, size_t size, void *stream) {
-  return copy(to, from, size, true, true);
+  if (!is_capturing(stream)) return copy(to, from, size, true, true);
+  captured->launches[captured->count++] = (launch){.to = to, .from = from, .size = size};
+  return 0;
 }
 int cuMemsetD8Async(void *to, unsigned char value, size_t size, void *stream) {
   NEEDS_CONTEXT;
@@ -186,12 +203,24 @@ int cuMemsetD8Async(void *to, unsigned char value, size_t size, void *stream) {
   return close_memory(find(to, size) ? !memset(to, value, size) : INVALID_VALUE);
 }
 int cuStreamQuery(void *stream) { return NOT_READY; }
+int cuStreamIsCapturing(void *stream, int *result) { return give(result, is_capturing(stream)); }
+int cuThreadExchangeStreamCaptureMode(int *mode) {
+  int before = capture_mode;
+  capture_mode = *mode;
+  return give(mode, before);
+}
 int cuMemHostAlloc(void **memory, size_t size, unsigned flags) { return create(memory, size); }
 int cuMemFreeHost(void *memory) { return destroy(memory); }
 int cuStreamCreate(void **stream, unsigned flags) { return create(stream, 1); }
 int cuStreamDestroy_v2(void *stream) { return destroy(stream); }
-int cuStreamSynchronize(void *stream) { return context_depth ? 0 : INVALID_CONTEXT; }
-int cuStreamWaitEvent(void *stream, void *event, unsigned flags) { return !event; }
+int cuStreamSynchronize(void *stream) {
+  NEEDS_CONTEXT;
+  fake_cuda_waits++;
+  return is_capturing(stream) ? CAPTURE_UNSUPPORTED : 0;
+}
+int cuStreamWaitEvent(void *stream, void *event, unsigned flags) {
+  return is_capturing(stream) ? CAPTURE_UNSUPPORTED : !event;
+}
 int cuEventCreate(void **event, unsigned flags) { return create(event, 1); }
 int cuEventDestroy_v2(void *event) { return destroy(event); }
 int cuEventRecord(void *event, void *stream) { return !event; }
@@ -284,9 +313,33 @@ int cuGraphInstantiate_v2(graph **copy, const graph *g, void **failed, char *log
 int cuGraphExecDestroy(graph *g) { return cuGraphDestroy(g); }
 
 int cuGraphLaunch(const graph *g, void *stream) {
-  int result = 0;
-  for (int k = 0; k < g->count && !result; k++)
-    result = run(&g->launches[k].node, g->launches[k].arguments);
+  int result = is_capturing(stream) ? CAPTURE_UNSUPPORTED : 0;
+  fake_cuda_last_stream = stream;
+  for (const launch *l = g->launches; l < g->launches + g->count && !result; l++)
+    result =
+        l->node.function ? run(&l->node, l->arguments) : copy(l->to, l->from, l->size, true, true);
   return result;
+}
+
+int cuLaunchKernel(void *function, unsigned x, unsigned y, unsigned z, unsigned threads,
+                   unsigned ty, unsigned tz, unsigned shared, void *stream, void **arguments,
+                   void **extra) {
+  cu_kernel_node n = {function, {x, y, z}, {threads, ty, tz}, shared, arguments};
+  void *node;
+  return is_capturing(stream) ? cuGraphAddKernelNode(&node, captured, NULL, 0, &n)
+                              : run(&n, *arguments);
+}
+
+int cuStreamBeginCapture_v2(void *stream, int mode) {
+  capture_stream = stream;
+  return cuGraphCreate(&captured, 0);
+}
+
+int cuStreamEndCapture(void *stream, graph **g) {
+  for (int k = 1; k < captured->count; k++)
+    captured->launches[k].leaders[captured->launches[k].leader_count++] = k - 1;
+  *g = captured;
+  captured = NULL;
+  return 0;
 }
 // NOLINTEND(misc-unused-parameters)

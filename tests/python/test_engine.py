@@ -105,3 +105,18 @@ def test_an_engine_works_in_the_child_of_a_fork():
         del engine
         os._exit(0 if same else 1)
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_an_engine_file_keeps_other_types_other_outputs_and_a_note(tmp_path):
+    data = model("float[T] x", "e = Neg(x) y = Exp(e)")
+    types = {"x": "int32", "e": "float64"}
+    pliant.load(data, "cpu", types=types, outputs=["e"], note="a\nb").save(tmp_path / "e")
+    engine = pliant.load(tmp_path / "e", "cpu")
+    assert engine.note == "a\nb"
+    assert_close(engine.run({"x": np.int32([1, 2])}), {"e": np.float64([-1, -2])})
+    with pytest.raises(pliant.Error, match="no input or output named e"):
+        pliant.load(data, "cpu", types=types)
+    with pytest.raises(pliant.Error, match="x can't be given the type real"):
+        pliant.load(data, "cpu", types={"x": "real"})
+    with pytest.raises(pliant.Error, match="nothing makes its output z"):
+        pliant.load(data, "cpu", outputs=["z"])

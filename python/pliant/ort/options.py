@@ -1,0 +1,40 @@
+"""ONNX Runtime's settings. Only the number of threads and the log's level have an effect."""
+
+import enum
+import logging
+
+LOG = logging.getLogger("pliant.ort")
+
+
+class GraphOptimizationLevel(enum.IntEnum):
+    ORT_DISABLE_ALL = 0
+    ORT_ENABLE_BASIC = 1
+    ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_ALL = 99
+
+
+class ExecutionMode(enum.IntEnum):
+    ORT_SEQUENTIAL = 0
+    ORT_PARALLEL = 1
+
+
+class SessionOptions:
+    intra_op_num_threads = 0
+    inter_op_num_threads = 0
+    graph_optimization_level = GraphOptimizationLevel.ORT_ENABLE_ALL
+    execution_mode = ExecutionMode.ORT_SEQUENTIAL
+    log_severity_level = 2
+    enable_cpu_mem_arena = True
+    enable_mem_pattern = True
+
+    def add_session_config_entry(self, key: str, value: str) -> None:
+        LOG.info("%s has no effect on pliant", key)
+
+
+class RunOptions:
+    log_severity_level = 2
+
+
+def set_default_logger_severity(level: int) -> None:
+    """From 0 for everything to 4 for only what is fatal."""
+    LOG.setLevel(logging.DEBUG + 10 * level)

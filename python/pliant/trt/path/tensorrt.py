@@ -1,0 +1,7 @@
+"""Makes `import tensorrt` give `pliant.trt`."""
+
+import sys
+
+import pliant.trt
+
+sys.modules[__name__] = pliant.trt

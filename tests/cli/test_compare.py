@@ -1,0 +1,28 @@
+"""`pliant run --compare`."""
+
+from client_programs import environment
+from support import command, model, normal
+
+# The product's operand is beyond fp16, and is not beyond fp32.
+OVERFLOW = model(
+    "float[T, 32] x",
+    "[first] a = MatMul(x, w) [large] b = MatMul(a, v) [last] y = Tanh(b)",
+    w=normal(32, 32, scale=1e-3),
+    v=normal(32, 32, scale=1e6),
+)
+
+
+def test_the_first_node_that_departs_is_named(tmp_path, monkeypatch):
+    for name, value in environment("cuda").items():
+        monkeypatch.setenv(name, value)
+    (tmp_path / "m.onnx").write_bytes(OVERFLOW)
+    flags = ["-i", "x=4x32", "--compare", "--device=cuda", "--precision=fp16", "--rtol=1e-2"]
+    done = command("run", tmp_path / "m.onnx", *flags)
+    assert done.returncode == 1 and "y departs" in done.stdout
+    assert "the first node to depart from fp32 on the CPU is large (MatMul)\n  b: " in done.stderr
+
+
+def test_random_operators_draw_the_same_numbers(tmp_path):
+    (tmp_path / "m.onnx").write_bytes(model("float[T] x", "r = RandomUniformLike(x) y = Add(x, r)"))
+    done = command("run", tmp_path / "m.onnx", "-i", "x=50", "--compare", "--device=reference")
+    assert done.returncode == 0 and "all outputs agree" in done.stdout

@@ -1,0 +1,41 @@
+"""Runs programs that were written for TensorRT or ONNX Runtime, as their users would."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from support import BUILD, HAS_GPU
+
+POLYGRAPHY = ["-c", "import sys; from polygraphy.tools._main import main; sys.exit(main())"]
+
+
+def environment(device):
+    """With stand-ins for CUDA's runtime and, if there is no GPU, for the driver and NVRTC."""
+    folders = [BUILD / "tests/cuda_runtime"]
+    added = {"PLIANT_TRT_DEVICE": device}
+    if device == "cuda" and not HAS_GPU:
+        folders.append(BUILD / "tests/cuda_host")
+        nvidia = Path(importlib.util.find_spec("nvidia").submodule_search_locations[0])
+        added["FAKE_NVRTC_REAL"] = str(nvidia / "cuda_nvrtc/lib/libnvrtc.so.12")
+    paths = [*map(str, folders), *filter(None, [os.environ.get("LD_LIBRARY_PATH")])]
+    return os.environ | added | {"LD_LIBRARY_PATH": os.pathsep.join(paths)}
+
+
+def python(*arguments, env=None, status=0, timeout=900):
+    """Gives all that it printed."""
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=timeout,
+        env=env,
+    )
+    assert done.returncode == status, done.stdout
+    return done.stdout
+
+
+def on_pliant(*arguments, device="cpu", status=0):
+    return python("-m", "pliant.trt", *arguments, env=environment(device), status=status)
