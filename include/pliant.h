@@ -257,6 +257,40 @@ typedef struct {
 PLIANT_API int pliant_context_profile(const pliant_context *context,
                                       const pliant_kernel_profile **kernels);
 
+// ---- Custom operators
+
+// A single number is a list of one.
+typedef struct {
+  const char *name, *string; // `string` may be NULL
+  const int64_t *ints;
+  const float *floats;
+  int int_count, float_count;
+} pliant_attribute;
+
+// One run of one node. It lasts until the operator returns.
+typedef struct {
+  const pliant_tensor *inputs, *outputs; // the outputs have their shapes and their memory
+  const pliant_attribute *attributes;
+  int input_count, output_count, attribute_count;
+  void *stream; // to queue the work on, if the tensors are on a GPU
+} pliant_operator_call;
+
+typedef struct {
+  const char *domain, *name; // as in the model's nodes
+  // The inputs' and outputs' shapes, such as "[N, T], [K] -> [N, T - K + 1], int64[N]".
+  // docs/custom-operators.md has the syntax.
+  const char *shapes;
+  // Fills the outputs, and returns NULL or why it failed. Many threads may call it at once.
+  const char *(*run)(void *user, const pliant_operator_call *call);
+  void *user;
+  // Whether it takes tensors on the engine's GPU. If not, they are copied to the host and back.
+  bool takes_gpu_tensors;
+} pliant_operator;
+
+// Adds an operator for as long as the process lives. The strings are copied. Fails if there is one
+// of that name.
+PLIANT_API pliant_status *pliant_register_operator(const pliant_operator *definition);
+
 #ifdef __cplusplus
 }
 #endif

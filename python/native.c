@@ -454,6 +454,7 @@ static PyMethodDef methods[] = {
     {"new_context", new_context, METH_O},
     {"output_shapes", output_shapes, METH_VARARGS},
     {"run", run, METH_VARARGS},
+    {"register_operator", register_operator, METH_VARARGS},
     {"enqueue", enqueue, METH_VARARGS},
     {"wait", wait_for_context, METH_O},
     {NULL},

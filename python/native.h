@@ -13,6 +13,9 @@ int to_engine(PyObject *capsule, void *result);
 PyObject *to_shape(const pliant_tensor *t);
 bool from_shape(PyObject *shape, pliant_tensor *t);
 
+// operator.c
+PyObject *register_operator(PyObject *module, PyObject *args);
+
 // enqueue.c
 PyObject *enqueue(PyObject *module, PyObject *args);
 PyObject *wait_for_context(PyObject *module, PyObject *capsule);

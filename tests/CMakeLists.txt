@@ -26,3 +26,5 @@ endforeach()
 
 add_executable(example ../examples/run.c)
 target_link_libraries(example PRIVATE pliant)
+add_executable(custom_operator ../examples/custom_operator.c)
+target_link_libraries(custom_operator PRIVATE pliant ${CMAKE_DL_LIBS})

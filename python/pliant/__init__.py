@@ -7,5 +7,14 @@ outputs = engine.run({"x": array})
 from pliant._native import Error, ShapeError
 from pliant._native import version as __version__
 from pliant.engine import Engine, TensorInfo, load
+from pliant.operators import register_operator
 
-__all__ = ["Engine", "Error", "ShapeError", "TensorInfo", "__version__", "load"]
+__all__ = [
+    "Engine",
+    "Error",
+    "ShapeError",
+    "TensorInfo",
+    "__version__",
+    "load",
+    "register_operator",
+]

@@ -70,6 +70,7 @@ static status *follow_default_stream(device_queue *queue) {
   return CU(&q->gpu->cu, StreamWaitEvent, q->stream, q->event, 0);
 }
 
+static void *current_stream(device_queue *queue) { return ((gpu_queue *)queue)->stream; }
 static status *enter(device_queue *queue) { return gpu_enter(((gpu_queue *)queue)->gpu); }
 static void leave(device_queue *queue) { gpu_leave(((gpu_queue *)queue)->gpu); }
 
@@ -92,10 +93,11 @@ static status *copy(device_queue *queue, void *to, const void *from, size_t size
   const gpu_queue *q = queue;
   const driver *cu = &q->gpu->cu;
   if (q->capturing && kind != COPY_ON_DEVICE)
-    return status_new(STATUS_UNSUPPORTED, "this run can't be captured in a CUDA graph: %s",
-                      kind == COPY_TO_HOST
-                          ? "a size or a branch depends on data, or an output is on the host"
-                          : "an input is on the host");
+    return status_new(
+        STATUS_UNSUPPORTED, "this run can't be captured in a CUDA graph: %s",
+        kind == COPY_TO_HOST
+            ? "a size or a branch depends on data, or an output or an operator is on the host"
+            : "an input is on the host");
   if (kind == COPY_TO_DEVICE) return CU(cu, MemcpyHtoDAsync, to, from, size, q->stream);
   if (kind == COPY_ON_DEVICE) return CU(cu, MemcpyDtoDAsync, to, from, size, q->stream);
   TRY(CU(cu, MemcpyDtoHAsync, to, from, size, q->stream));
@@ -128,6 +130,7 @@ static const device_functions functions = {
     .follow_others = follow_default_stream,
     .borrow_stream = gpu_borrow_stream,
     .return_stream = gpu_return_stream,
+    .current_stream = current_stream,
     .allocate = allocate,
     .free = free_memory,
     .copy = copy,

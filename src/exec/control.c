@@ -1,4 +1,4 @@
-// What happens between segments: reading sizes back, If and Loop.
+// What happens between segments: reading sizes back, If, Loop and custom operators.
 #include "exec/run.h"
 
 static status *read_back(context *c, const plan_control *step) {
@@ -110,6 +110,7 @@ status *run_control(context *c, const plan_segment *s, const plan_control *step)
   switch (step->control->node->kind) {
   case IR_IF: return run_if(c, s, step);
   case IR_LOOP: return run_loop(c, s, step);
+  case IR_CALL: return run_custom(c, s, step);
   default: return read_back(c, step);
   }
 }

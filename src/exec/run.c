@@ -57,7 +57,7 @@ static status *run_segment(context *c, const plan_program *program, const plan_s
   EACH(step, s->controls) {
     TRY(run_control(c, s, step));
     // A bad index must be reported as itself, and not as the odd size that it leads to.
-    if (!step->regions[0]) TRY(run_check_indices(c));
+    if (step->control->node->kind == IR_READ) TRY(run_check_indices(c));
   }
   return NULL;
 }

@@ -94,6 +94,9 @@ typedef struct search {
 
 status *run_find_variant(search *s);
 
+// custom.c
+status *run_custom(context *c, const plan_segment *s, const plan_control *step);
+
 // control.c
 status *run_control(context *c, const plan_segment *s, const plan_control *step);
 

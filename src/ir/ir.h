@@ -35,7 +35,8 @@ typedef enum {
   IR_READ,      // reads operands[0] back into its `variables`; it has no value of its own
   IR_IF,        // runs regions[0] if `condition` holds, else regions[1]
   IR_LOOP,      // runs regions[0] up to `trips` times, while `condition` and then its own hold
-  IR_YIELD,     // one result of the If or Loop operands[0]; its unknown sizes are variables
+  IR_CALL,      // has the program's own code, `callee`, make its yields from its operands
+  IR_YIELD,     // one result of the control operands[0]; its unknown sizes are variables
 } ir_kind;
 
 typedef enum { NORM_LAYER, NORM_RMS, NORM_SOFTMAX, NORM_LOG_SOFTMAX } ir_norm;
@@ -53,6 +54,7 @@ typedef struct {
   sym iteration; // the variable that counts a Loop's trips
   int carried;
   ir_nodes yields;
+  const struct custom_call *callee;
 } ir_control;
 
 struct ir_node {

@@ -42,6 +42,8 @@ enum { OLDEST_OPSET = 7, NEWEST_OPSET = 27 };
 // Each family's table ends with a row whose name is NULL. registry.c lists the families.
 // Outside the default domain, a row's name starts with its domain and a dot.
 const op_row *op_find(const onnx_node *node);
+// The lowering of every custom operator.
+ir_node *op_custom(op_context *c);
 // For a node of an opset that pliant does not read. Fails, unless it means the same in one that it
 // does.
 void op_check_opset(const op_context *c);

@@ -1,6 +1,7 @@
 // Finds the lowering of an operator.
 #include <string.h>
 
+#include "onnx/custom.h"
 #include "onnx/op.h"
 
 // clang-format off
@@ -21,6 +22,8 @@ const op_row *op_find(const onnx_node *node) {
   static const op_row *const families[] = {FAMILIES(X)};
 #undef X
   size_t prefix = strlen(node->domain);
+  static const op_row custom = {"", op_custom};
+  if (custom_find(node)) return &custom;
   if (strchr(node->op, '.')) return NULL;
   for (int k = 0; k < COUNT_OF(families); k++)
     for (const op_row *row = families[k]; row->name; row++) {

@@ -58,6 +58,8 @@ static void find_exact(const ir_graph *g, map *exact) {
                            : x->kind == IR_YIELD && map_get(exact, x))
       map_put(exact, x->operands.items[0], x);
     if (x->kind == IR_SCAN && dtype_is_float(x->type)) map_put(exact, x, x);
+    if (x->kind == IR_CALL && map_get(exact, x))
+      EACH(operand, x->operands) map_put(exact, *operand, x);
     for (int r = 0; (x->kind == IR_IF || x->kind == IR_LOOP) && r < 2; r++)
       if (x->control->regions[r]) find_exact_in_region(x, x->control->regions[r], exact);
     EACH(e, x->exprs) {

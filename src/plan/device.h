@@ -22,8 +22,8 @@ typedef struct {
 
 typedef struct device device;
 
-// `release`, `enter`, `leave`, `follow_others`, `borrow_stream`, `return_stream`, `prepare` and
-// `forget` may be NULL.
+// `release`, `enter`, `leave`, `follow_others`, `prepare`, `forget` and those on streams may be
+// NULL.
 typedef struct {
   // Compiles every segment, and sets the constants' addresses. Runs under arena_try, so it sets
   // `*code` before it can fail. `release` frees that; what is in the plan's arena needs no freeing.
@@ -42,6 +42,7 @@ typedef struct {
   // whether the work that has ended so far met a bad index.
   status *(*borrow_stream)(device_queue *queue, void *stream);
   status *(*return_stream)(device_queue *queue, bool *bad_index);
+  void *(*current_stream)(device_queue *queue);
 
   status *(*allocate)(device_queue *queue, size_t size, void **memory);
   // Waits for the work that may still use the memory.

@@ -82,7 +82,9 @@ static plan_control plan_control_step(plan *p, plan_segment *s, const loop_contr
     PUSH(a, step.operands, operand);
   }
   const ir_control *regions = control->node->control;
-  if (!regions) return step;
+  if (control->node->kind == IR_CALL)
+    EACH(y, control->yields) PUSH(a, step.operands, describe(s, *y));
+  if (!regions || !regions->regions[0]) return step;
   step.condition_slot = size_table_slot(&s->sizes, regions->condition);
   if (regions->trips) step.trips_slot = size_table_slot(&s->sizes, regions->trips);
   for (int k = 0; k < 2 && control->regions[k]; k++)

@@ -27,7 +27,7 @@ typedef LIST(plan_buffer) plan_buffers;
 typedef struct {
   const loop_control *control;
   int condition_slot, trips_slot;
-  plan_buffers operands;
+  plan_buffers operands; // of a call: then its yields
   struct plan_program *regions[2];
 } plan_control;
 

@@ -298,12 +298,17 @@ def misshape(builder, network, config):
         (lambda b, n, config: setattr(config, "int8_calibrator", object()), "int8_calibrator"),
         (lambda b, n, c: setattr(n.get_input(0), "allowed_formats", 1 << 8), "LINEAR for x"),
         (pin_a_layer, "a precision for the layer"),
-        (misshape, "in profile 0, x is given the shape (1, 1)"),
     ],
 )
 def test_what_would_change_results_is_refused_by_name(adjust, cause):
     engine, log = build(SUM, adjust)
     assert engine is None and cause in log.text
+
+
+def test_a_profile_for_a_frozen_axis_builds_with_a_warning():
+    engine, log = build(SUM, misshape)
+    assert engine.get_tensor_shape("x") == (2, -1)
+    assert "WARNING [pliant] in a profile, x is given the shape (1, 1)" in log.text
 
 
 def test_a_hint_is_accepted_with_a_note():

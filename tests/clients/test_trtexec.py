@@ -65,6 +65,12 @@ def test_formats_change_types_and_hints_get_a_note(path, tmp_path):
     assert [t.dtype for t in engine.inputs + engine.outputs] == ["float16", "float32", "float16"]
 
 
+def test_a_profile_for_a_frozen_axis_builds_with_a_warning(path):
+    done = command("trtexec", f"--onnx={path}", "--maxShapes=*:8x3", *QUICK)
+    assert done.returncode == 0 and "x is given the shape 8x3" in done.stderr
+    assert "x with dimensions 2x3" in done.stdout
+
+
 def test_a_build_passes_even_if_the_model_cannot_run_at_size_one(path):
     path.write_bytes(model("float[1, 1, T] x", "y = Conv(x, w)", w=normal(1, 1, 5)))
     done = command("trtexec", f"--onnx={path}", *QUICK)

@@ -1,8 +1,10 @@
 """Turns a network and its settings into an engine."""
 
+import itertools
+
 from pliant._native import Error, version
 from pliant.engine import Engine, load
-from pliant.trt.basics import TYPE_NAMES, IHostMemory, Scoped, unsupported
+from pliant.trt.basics import TYPE_NAMES, IHostMemory, Scoped, misfit, unsupported
 from pliant.trt.config import IBuilderConfig
 from pliant.trt.engine import ICudaEngine, device
 from pliant.trt.enums import DataType, NetworkDefinitionCreationFlag, TensorFormat
@@ -57,6 +59,11 @@ class Builder(Scoped):
         names = {tensor.name for tensor in inputs}
         for name in sorted({name for p in config.profiles for name in p.shapes} - names):
             report(self.logger, f"a profile names {name}, which is no input", ILogger.WARNING)
+        # An exporter may have frozen an axis. The engine then still serves that one size.
+        for profile, tensor in itertools.product(config.profiles, inputs):
+            problems = (misfit(tensor, shape) for shape in profile.get_shape(tensor.name))
+            if problem := next(filter(None, problems), None):
+                report(self.logger, f"in a profile, {problem}; see `pliant check`", ILogger.WARNING)
         if hints := config.hints():
             report(self.logger, f"these have no effect: {', '.join(hints)}", ILogger.INFO)
         return load(

@@ -66,7 +66,7 @@ class IExecutionContext(Scoped):
         self._made.clear()
         if problem := misfit(self._inputs[position], shape):
             self._problems[name] = problem
-            self._shapes[position] = tuple(to_dims(self._inputs[position].shape))
+            self._shapes[position] = (-1,) * len(self._shapes[position])
             return self._refuse(problem)
         self._problems.pop(name, None)
         self._shapes[position] = shape

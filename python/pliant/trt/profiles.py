@@ -7,9 +7,8 @@ They lie in the engine's note as `pliant trtexec` writes them: the line "profile
 import re
 from collections.abc import Iterable, Sequence
 
-from pliant._native import Error
 from pliant.engine import TensorInfo
-from pliant.trt.basics import Dims, misfit, to_shape
+from pliant.trt.basics import Dims, to_shape
 
 _SHAPE = r" (scalar|\d{1,19}(?:x\d{1,19})*)"
 
@@ -43,14 +42,10 @@ class IOptimizationProfile:
 
 
 def to_note(profiles: Sequence[IOptimizationProfile], inputs: Sequence[TensorInfo]) -> str:
-    """Fails if a shape goes against the model's declaration."""
     lines = [f"profiles {len(profiles)}"]
     for number, profile in enumerate(profiles):
         for position, tensor in enumerate(inputs):
             shapes = profile.get_shape(tensor.name)
-            for shape in shapes:
-                if problem := misfit(tensor, shape):
-                    raise Error(f"in profile {number}, {problem}; see `pliant check`")
             if shapes:
                 texts = ("x".join(map(str, shape)) or "scalar" for shape in shapes)
                 lines.append(f"{number} {position} {' '.join(texts)}")

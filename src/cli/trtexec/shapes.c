@@ -36,13 +36,14 @@ void require_inputs(pliant_shapes given, const pliant_engine_info *info, const c
   }
 }
 
-static void require_fit(const pliant_tensor *given, const pliant_tensor *input) {
+// NULL if the shape fits the input's declaration.
+static const char *misfit(const pliant_tensor *given, const pliant_tensor *input) {
   bool fits = given->rank == input->rank;
   for (int d = 0; fits && d < input->rank; d++)
     fits = input->shape[d] < 0 || input->shape[d] == given->shape[d];
-  if (!fits)
-    die(EXIT_FAULT, "%s is given the shape %s, but the model declares %s; see `pliant check`",
-        input->name, shape_text(given), shape_text(input));
+  return fits ? NULL
+              : format_string("%s is given the shape %s, but the model declares %s; see `pliant check`",
+                              input->name, shape_text(given), shape_text(input));
 }
 
 // The three shapes of one input, or NULL.
@@ -51,7 +52,13 @@ static const char *range_text(const profile_flags *p, const pliant_tensor *input
   for (int k = MIN; k <= MAX; k++) given[k] = find_named(p->shapes[k], input->name);
   if (!given[OPT]) given[OPT] = given[MAX] ? given[MAX] : given[MIN];
   if (!given[OPT]) return NULL;
-  for (int k = MIN; k <= MAX; k++) require_fit(given[k] = given[k] ? given[k] : given[OPT], input);
+  for (int k = MIN; k <= MAX; k++) {
+    if (!given[k]) given[k] = given[OPT];
+    const char *problem = misfit(given[k], input);
+    if (given[k]->rank != input->rank) die(EXIT_FAULT, "%s", problem);
+    // An exporter may have frozen an axis. The engine then still serves that one size.
+    if (problem) log_line('W', "%s", problem);
+  }
   const char *text = format_string("%s %s %s", shape_text(given[MIN]), shape_text(given[OPT]),
                                    shape_text(given[MAX]));
   for (int d = 0; d < input->rank; d++)
@@ -93,9 +100,9 @@ pliant_tensor *choose_shapes(const trtexec_flags *flags, const pliant_engine_inf
   for (int k = 0; k < info->input_count; k++) {
     pliant_tensor *t = &inputs[k], noted = info->inputs[k];
     const pliant_tensor *shape = find_named(given, noted.name);
-    if (!shape && noted_shape(note, profile, k, &noted)) shape = &noted;
     *t = info->inputs[k];
-    if (shape) require_fit(shape, t);
+    if (shape && misfit(shape, t)) die(EXIT_FAULT, "%s", misfit(shape, t));
+    if (!shape && noted_shape(note, profile, k, &noted) && noted.rank == t->rank) shape = &noted;
     bool open = false;
     for (int d = 0; d < t->rank; d++) {
       open |= !shape && t->shape[d] < 0;
