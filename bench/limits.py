@@ -53,7 +53,7 @@ def _share(operator: str, shape: tuple[int, ...], weights: tuple[int, ...], peak
     rates = (
         operations * 1e-9 / timeit.timeit(lambda: engine.run(inputs), number=1) for _ in range(9)
     )
-    return statistics.median(rate / float(subprocess.check_output(peak)) for rate in rates)
+    return float(np.median([rate / float(subprocess.check_output(peak)) for rate in rates]))
 
 
 def shares_of_peak() -> dict[str, float]:

@@ -184,7 +184,7 @@ static const char *operation(body *b, sym x, manner how) {
                                            OP_COS, OP_EXP, OP_SIGMOID, OP_TANH, OP_NONE};
   emitter *e = b->function->emitter;
   bool rough = how.rough && x->type == DTYPE_F32;
-  sym args[3] = {0};
+  sym args[3] = {x, x, x};
   order_arguments(x, args);
   const char *names[3] = {"", "", ""},
              *special = rough && x->op == OP_ADD ? rough_sum(b, args, how) : NULL;

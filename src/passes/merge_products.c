@@ -159,7 +159,7 @@ static void copy(char *to, const int64_t *steps, const strided *from, int64_t at
 static sym joined(const group *siblings, bool biases, ir_axes shape, const ir_axes *index) {
   const piece *first = siblings->pieces.items;
   ir_graph *g = first->product->graph;
-  int order[MAX_AXES];
+  int order[MAX_AXES] = {0};
   for (int k = 0; k < shape.count; k++) {
     int at = k;
     for (; at && first->weights.strides[order[at - 1]] < first->weights.strides[k]; at--)
@@ -168,7 +168,7 @@ static sym joined(const group *siblings, bool biases, ir_axes shape, const ir_ax
   }
   shape.at[0] = sym_int(g->module->pool, siblings->columns);
   ir_axes stored = {shape.count}, place = stored;
-  int64_t steps[MAX_AXES], total = 1, size = (int64_t)dtype_size(first->product->type);
+  int64_t steps[MAX_AXES] = {0}, total = 1, size = (int64_t)dtype_size(first->product->type);
   for (int k = shape.count - 1; k >= 0; total *= stored.at[k--]->value.i) {
     stored.at[k] = shape.at[order[k]];
     place.at[k] = index->at[order[k]];

@@ -123,7 +123,9 @@ static inline bool sym_is_int(sym e, int64_t value) {
 }
 // NOLINTEND(clang-analyzer-core.NullDereference)
 static inline bool sym_is_op(sym e, scalar_op op) { return e->kind == SYM_APPLY && e->op == op; }
-static inline bool sym_uses_axis(sym e, int axis) { return axis >= 0 && e->axes >> axis & 1; }
+static inline bool sym_uses_axis(sym e, int axis) {
+  return (unsigned)axis < MAX_AXES && e->axes >> axis & 1;
+}
 // Whether it is the same for every element: a size, or a value derived from sizes.
 static inline bool sym_is_uniform(sym e) {
   return !e->axes && !(e->flags & (SYM_HAS_DATA | SYM_HAS_CHECK));

@@ -18,8 +18,8 @@ typedef enum { READY, AT_WARP_BARRIER, AT_BLOCK_BARRIER, WATCHING, DONE } fibre_
 
 static struct {
   jmp_buf resume;
-  fibre_state state;
   const unsigned char *watched;
+  fibre_state state;
   unsigned char unwanted;
   bool started;
   char stack[STACK_BYTES];

@@ -66,14 +66,15 @@ ALWAYS_INLINE void add_products(vector sums[][MOST_VECTORS], matrix_block *block
 
 // Each column has `terms` lanes. Only `first` is added.
 ALWAYS_INLINE void store_folded(vector sums[][MOST_VECTORS], matrix_block *block, kernel_shape s) {
-  float all[MOST_ROWS * WIDTH];
+  float all[MOST_ROWS * WIDTH]; // NOLINTBEGIN(clang-analyzer-core.Undefined*): set as vectors
   UNROLLED(int r = 0; r < s.height; r++) ((vector *)all)[r] = sums[r][0];
   int count = s.height * WIDTH, width = WIDTH / s.terms;
   UNROLLED(int terms = s.terms; terms > 1; terms /= 2) {
     count /= 2;
 #pragma omp simd
-    for (int at = 0; at < count; at++) all[at] = all[2 * at] + all[2 * at + 1];
+    for (ptrdiff_t at = 0; at < count; at++) all[at] = all[2 * at] + all[2 * at + 1];
   }
+  // NOLINTEND(clang-analyzer-core.Undefined*)
   for (int r = 0; block->to.first.data && r < s.height;
        r++, block->to.first.data += block->to.first.pitch)
     for (int at = 0; at < width; at++) all[r * width + at] += block->to.first.data[at];

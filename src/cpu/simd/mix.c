@@ -26,7 +26,12 @@ ALWAYS_INLINE bool mix(const float *weights, const float *const *in, matrix out,
       out.data[i * out.pitch + at] = sum;
       spoilt += sum * 0;
     }
-  return !memcmp(&(vector_bits){0}, (vector_bits[]){spoilt != 0}, sizeof spoilt);
+  if (outputs == count) return true;
+  // Two lanes of zeros are a word of zeros.
+  uint64_t words[WIDTH / 2], any = 0;
+  memcpy(words, &spoilt, sizeof words);
+  for (int k = 0; k < WIDTH / 2; k++) any |= words[k];
+  return !any;
 }
 
 #define MIXERS(X) X(6, 6) X(7, 7) X(8, 8) X(4, 7) X(4, 8) X(4, 9)

@@ -7,7 +7,9 @@ ALWAYS_INLINE vector do_ADD(vector a, vector b) { return a + b; }
 ALWAYS_INLINE vector do_SUB(vector a, vector b) { return a - b; }
 ALWAYS_INLINE vector do_MUL(vector a, vector b) { return a * b; }
 ALWAYS_INLINE vector do_MAX(vector a, vector b) { return vector_max(a, b); }
-ALWAYS_INLINE vector do_MIN(vector a, vector b) { return vector_select((a < b) | (a != a), a, b); }
+ALWAYS_INLINE vector do_MIN(vector a, vector b) {
+  return vector_select((a < b) | vector_is_nan(a), a, b);
+}
 
 #define INNERS(X, outer) X(outer, ADD) X(outer, SUB) X(outer, MUL) X(outer, MAX)
 #define PAIRS(X) INNERS(X, ADD) INNERS(X, SUB) INNERS(X, MUL) INNERS(X, MAX) INNERS(X, MIN)

@@ -31,9 +31,11 @@ ALWAYS_INLINE vector vector_select(vector_bits condition, vector yes, vector no)
   return (vector)(((vector_bits)yes & condition) | ((vector_bits)no & ~condition));
 }
 
+// NOLINTNEXTLINE(misc-redundant-expression)
+ALWAYS_INLINE vector_bits vector_is_nan(vector a) { return a != a; }
 // A NaN in either is the result.
 ALWAYS_INLINE vector vector_max(vector a, vector b) {
-  return vector_select((a > b) | (a != a), a, b);
+  return vector_select((a > b) | vector_is_nan(a), a, b);
 }
 
 // In a lanes_function: where operand k has the run at `row` and `column`.

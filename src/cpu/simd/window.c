@@ -31,8 +31,8 @@ ALWAYS_INLINE void window_rows(const window_block *b, int64_t row, int64_t colum
             add_tap(sums[r][0], *(const vector *)(rows[r] + b->offset + at), weights, kind);
     }
     destination to = b->to;
-    to.c = moved(to.c, row, at), to.first = moved(to.first, row, at),
-    to.second = moved(to.second, row, at);
+    to.c.data += row * to.c.pitch + at;
+    to.first = moved(to.first, row, at), to.second = moved(to.second, row, at);
     store_sums(sums, &to, height, 1);
   }
 }
