@@ -81,8 +81,8 @@ static int axis_using(sym load, int loop_axis) {
 // A map with a kernel of its own and no other reader is computed straight into the copy.
 static bool is_only_for_copy(lowering *l, const ir_node *x) {
   if (x->kind != IR_MAP || map_get(&l->whole, x) || map_get(&l->readers, x) == x) return false;
-  if (x->exprs.items[0]->flags & SYM_HAS_CHECK)
-    return false; // NOLINT(*.NullDereference): a map has one
+  // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a map has an expression
+  if (x->exprs.items[0]->flags & SYM_HAS_CHECK) return false;
   const loop_kernel *writer = lower_buffer_of(l, x)->writer;
   return writer->node == x && writer->kind == IR_MAP;
 }

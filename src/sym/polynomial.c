@@ -220,9 +220,9 @@ sym sym_as_operations(sym e) {
   sym sum = coefs[0];
   // In order of axes, so that sums of one form give the same operations.
   for (int done = 1; done < groups; done++) {
-    int count, g = 0;
-    for (int k = 1; k < groups; k++)
-      if (coefs[k] && (!g || varying[k]->axes < varying[g]->axes)) g = k;
+    int count, g = 1;
+    for (int k = 2; k < groups; k++)
+      if (coefs[k] && (!coefs[g] || varying[k]->axes < varying[g]->axes)) g = k;
     const sym *factors = sym_factors(&varying[g], &count);
     sym term = coefs[g];
     for (int k = 0; k < count; k++) term = raw(OP_IMUL, term, factors[k]);
