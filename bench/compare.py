@@ -6,12 +6,13 @@ pliant's is wrong.
 
 import argparse
 import multiprocessing
+import os
 import re
 import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -102,6 +103,37 @@ def speed(cases: dict[str, Case], options: Any) -> Iterator[Row]:
             ]
 
 
+def scaling(cases: dict[str, Case], options: Any) -> Iterator[Row]:
+    """From one thread to as many as the process may use. One thread is timed just once."""
+    most = len(os.sched_getaffinity(0))
+    names = ("pliant", "onnxruntime")
+    yield [
+        "model",
+        *(f"{n}, ms on {t}" for n in names for t in (1, most)),
+        *(f"{n} gains" for n in names),
+    ]
+
+    def start(case: Case, runtime: str, threads: int) -> Runner:
+        run = RUNTIMES[runtime](case.path(), threads, options.precision)
+        run(case.inputs(case.size))
+        return run
+
+    with ThreadPoolExecutor(most) as pool:
+        started = {
+            name: [pool.submit(start, case, n, t) for n in names for t in (1, most)]
+            for name, case in cases.items()
+        }
+    for name, case in cases.items():
+        inputs, times = case.inputs(case.size), []
+        for runner, calls in zip(started[name], [1, ROUNDS] * 2, strict=True):
+            time.sleep(PAUSE)
+            times.append(
+                statistics.median(milliseconds(runner.result(), inputs) for _ in range(calls))
+            )
+        gains = (times[0] / times[1], times[2] / times[3])
+        yield [name, *(f"{x:.1f}" for x in (*times, *gains))]
+
+
 def new_shapes(cases: dict[str, Case], options: Any) -> Iterator[Row]:
     yield ["model", "threads", "first call at a new shape over a repeat, median"]
     for threads in options.threads:
@@ -157,7 +189,7 @@ def limits(_cases: dict[str, Case], _options: Any) -> Iterator[Row]:
 
 
 PARTS: dict[str, Callable[[dict[str, Case], Any], Iterator[Row]]] = {
-    part.__name__: part for part in (speed, new_shapes, memory, growth, limits)
+    part.__name__: part for part in (speed, scaling, new_shapes, memory, growth, limits)
 }
 
 

@@ -101,8 +101,9 @@ typedef struct {
   const char *const *steady_inputs;
 } pliant_options;
 
-// Loads an ONNX model or an engine file. An engine file is mapped, so while it is in use it may be
-// deleted or replaced by a rename, but not written to in place.
+// Loads an ONNX model or an engine file. Either is mapped, and may be deleted or replaced by a
+// rename. An engine file must not be written to in place while it is in use. If an ONNX file is,
+// the engine still runs, but can't be saved or compile another variant.
 PLIANT_API pliant_status *pliant_engine_load(const char *path, const pliant_options *options,
                                              pliant_engine **engine);
 // The same from memory, which is copied.
