@@ -1,4 +1,6 @@
 // Decides where Winograd's method pays, and transforms the weights.
+#include <math.h>
+
 #include "cpu/winograd.h"
 
 enum { MOST_DILATION = 24, MOST_OUTER_TAPS = 49, LARGEST_WEIGHTS = 16 << 20 };
@@ -108,6 +110,18 @@ static bool is_worthwhile(const winograd *w, const contraction *c, const loop_ke
              (w->outer_taps > 1 ? LARGEST_WEIGHTS : LARGEST_WEIGHTS / 2);
 }
 
+// Whole or equal weights were set by hand, as to count what a mask covers. Such a sum is tested for
+// 0 or divided by, so the rounding errors of its neighbours must not reach it.
+static bool are_set_by_hand(const loop_weights *w) {
+  for (int64_t batch = 0; batch < w->batches; batch++)
+    for (int64_t column = 0; column < w->columns; column++)
+      for (int64_t k = 0; k < w->inner * w->taps; k++) {
+        float weight = loop_weight(w, batch, k % w->taps, k / w->taps, column);
+        if (weight != floorf(weight) && weight != loop_weight(w, 0, 0, 0, 0)) return false;
+      }
+  return true;
+}
+
 const winograd *winograd_compile(const cpu_kernel *k, const contraction *c) {
   const loop_kernel *source = k->source;
   int tap_axes = source->reduced.count - 1;
@@ -121,7 +135,9 @@ const winograd *winograd_compile(const cpu_kernel *k, const contraction *c) {
   w.span = (taps - 1) * w.dilation;
   w.outer_taps = c->weights.taps / taps;
   w.channels = c->weights.inner;
-  if (w.outer_taps * w.groups > MOST_OUTER_TAPS || !is_worthwhile(&w, c, source)) return NULL;
+  if (w.outer_taps * w.groups > MOST_OUTER_TAPS || !is_worthwhile(&w, c, source) ||
+      are_set_by_hand(&c->weights))
+    return NULL;
   w.chunk =
       round_up(ceil_div(w.channels, ceil_div(w.channels, w.outer_taps > 4 ? 32 : 128)), LANES);
   w.lines = walk_compile(k, source->a, source->bounds.items, source->bounds.count, tap_axes - 1);

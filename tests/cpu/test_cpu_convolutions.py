@@ -37,6 +37,14 @@ def test_a_convolution_that_is_rounded_is_exact():
     check(data, [{"x": np.round(normal(1, 16, 400, scale=20))}], tolerance=0)
 
 
+@pytest.mark.parametrize("weight", [1, 1 / 48])
+@pytest.mark.parametrize("test", ["Equal", "Greater"])
+def test_a_convolution_of_a_mask_is_zero_in_its_holes(weight, test):
+    weights = np.full((16, 16, 3), weight, np.float32)
+    data = model("float[1, 16, T] x", f"c = Conv(x, w) y = {test}(c, zero)", w=weights, zero=0.0)
+    check(data, [{"x": np.float32(normal(1, 1, 400) > 0.5).repeat(16, 1)}])
+
+
 @pytest.mark.parametrize("pool", ["MaxPool", "AveragePool"])
 @pytest.mark.parametrize("source", ["Conv(given, v)", "Identity(given)"])
 def test_pools_are_right_in_either_layout(pool, source):
