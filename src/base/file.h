@@ -13,7 +13,7 @@ void file_unmap(bytes contents);
 // A file that stays mapped while an engine lives.
 typedef struct {
   bytes contents;
-  const char *path; // absolute
+  const char *path; // absolute, if the file has a name
   struct stat info;
   bool may_change; // people export over their ONNX files, so runs must not read those
 } mapped_file;

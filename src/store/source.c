@@ -20,7 +20,8 @@ static bytes map_file(source *s, const char *path, bool may_be_engine) {
   PUSH(&s->arena, s->files, (mapped_file){0});
   mapped_file *file = &s->files.items[s->files.count - 1];
   fail_on(file_map(path, &file->contents, &file->info));
-  file->path = resolved(&s->arena, path);
+  char real[PATH_MAX]; // a file that is given by its descriptor may have no other name
+  file->path = arena_printf(&s->arena, "%s", realpath(path, real) ? real : path);
   file->may_change = !may_be_engine || !engine_file_detect(file->contents);
   return file->contents;
 }

@@ -1,6 +1,7 @@
 """An ONNX file is mapped, and people export over theirs."""
 
 import os
+import tempfile
 
 import numpy as np
 import pytest
@@ -61,3 +62,10 @@ def test_a_file_may_be_deleted_or_replaced(path, replaced):
     engine.save(path.with_suffix(".pliant"))
     for each in (engine, pliant.load(path.with_suffix(".pliant"), "cpu")):
         assert_close(each.run(call(1, 5)), oracle(DATA)(call(1, 5)))
+
+
+def test_a_file_needs_no_name(tmp_path):
+    with tempfile.TemporaryFile(dir=tmp_path, buffering=0) as file:
+        file.write(DATA)
+        engine = pliant.load(f"/dev/fd/{file.fileno()}", "cpu")
+    assert_close(engine.run(call(1, 5)), oracle(DATA)(call(1, 5)))
