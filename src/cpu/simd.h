@@ -62,8 +62,10 @@ typedef struct {
 } matrix_kernel;
 
 // out[i] = the sum over j of weights[i * count + j] * in[j], for rows of `length` floats. With
-// fewer outputs than `count`, it returns whether every result is finite.
-typedef bool mixer(const float *weights, const float *const *in, matrix out, int64_t length);
+// fewer outputs than `count`, and whole vectors, it returns bit i if output i lost most of its
+// digits all along the row, and MIX_NOT_FINITE if anything is not finite.
+typedef unsigned mixer(const float *weights, const float *const *in, matrix out, int64_t length);
+enum { MIX_NOT_FINITE = 1 << 8 };
 
 // Row r combines the rows at rows[tap * tap_pitch + r] + offset, each times row `tap` of
 // `weights` if that has data. Rows have at least LANES floats.

@@ -119,6 +119,14 @@ static int64_t list_inputs(const block *b, int64_t channel) {
   return count;
 }
 
+// Those of the outputs that exist. A later panel may have so few columns that they cancel by
+// chance.
+static unsigned faults_that_count(const block *b, int64_t tile) {
+  const winograd *w = b->job->w;
+  int64_t outputs = min64(ceil_div(b->outputs - tile_start_of(w, tile), w->dilation), TILE);
+  return MIX_NOT_FINITE | (b->position[b->job->along + 1] ? 0 : (1U << outputs) - 1);
+}
+
 static void finish_panel(block *b, const float *sums, int64_t columns) {
   winograd_job *job = b->job;
   const winograd *w = job->w;
@@ -127,23 +135,24 @@ static void finish_panel(block *b, const float *sums, int64_t columns) {
   const float *rows[MOST_POINTS + 1],
       *bias = epilogue_bias(&job->c->epilogue, job->launch, b->position, width, b->spare).data;
   rows[w->points] = bias ? bias : memset(b->spare, 0, (size_t)width * sizeof *bias);
-  bool is_finite = true;
+  unsigned faults = 0;
   for (int64_t line = 0; line < b->lines; line++)
     for (int64_t first = 0; first < b->tiles; first += piece) {
       for (int64_t tile = first; tile < min64(first + piece, b->tiles); tile++) {
         for (int k = 0; k < w->points; k++)
           rows[k] = sums + k * job->sums_pitch + (line * b->tiles + tile) * width;
-        is_finite &= w->mix_sums(
+        unsigned found = w->mix_sums(
             w->of_sums, rows,
             (matrix){b->results + tile_start_of(w, tile - first) * width, w->dilation * width},
             width);
+        if (found) faults |= found & faults_that_count(b, tile);
       }
       int64_t row = (b->line + line) * job->length + b->start + TILE * first;
       epilogue_run(job->launch, b->worker, job->c->epilogue.is_flat, b->position, row,
                    row + min64(TILE * piece, b->outputs - TILE * first), columns,
                    (matrix){b->results, width});
     }
-  if (!is_finite) job->is_spoilt = true;
+  if (faults) job->is_spoilt = true;
 }
 
 // The weights of a panel, from `channel` on.
@@ -278,6 +287,6 @@ status *winograd_run(cpu_launch *launch) {
   walk_start(&job.walk, launch->shared, 0);
   pool_run(launch->queue->pool, job.batches * job.line_blocks * job.segments * job.panel_groups,
            run_block, &job);
-  // An infinity or a NaN spreads over its whole tile, so then all is done again.
+  // An infinity, a NaN or a huge value spoils its whole tile, so then all is done again.
   return job.is_spoilt ? contract_directly(launch) : NULL;
 }

@@ -76,3 +76,16 @@ def test_a_depthwise_convolution_is_one_kernel_with_its_activation():
         u=normal(8, 32, 1, 1),
     )
     assert kernels(check(data, [{"x": normal(2, 4, 7, 9)}])) == {"conv": 2, "reduce": 1, "map": 2}
+
+
+@pytest.mark.parametrize("taps", [3, 5, 7, 11])
+def test_a_huge_value_does_not_disturb_the_outputs_that_do_not_read_it(taps):
+    data = model("float[1, 16, T] x", "y = Conv(x, w)", w=normal(20, 16, taps, scale=0.1))
+    engine, expected = pliant.load(data, "cpu"), oracle(data)
+    for place in [0, *range(100, 104), *range(196, 201)]:
+        x = normal(1, 16, 201)
+        x[0, :, place] = -1e9
+        apart = np.abs(np.arange(202 - taps) + taps // 2 - place) > taps // 2
+        assert_close(
+            {"y": engine.run({"x": x})["y"][..., apart]}, {"y": expected({"x": x})["y"][..., apart]}
+        )

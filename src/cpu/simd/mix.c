@@ -3,11 +3,28 @@
 
 enum { MOST_MIXED = 9 };
 
-ALWAYS_INLINE bool mix(const float *weights, const float *const *in, matrix out, int64_t length,
-                       int outputs, int count) {
+// A sum this much smaller than its terms keeps 11 bits.
+#define WORST_CANCELLING 8192.0F
+
+ALWAYS_INLINE vector magnitude(vector x) { return (vector)((vector_bits)x & INT32_MAX); }
+
+ALWAYS_INLINE unsigned judge(const vector *of_sums, int outputs, vector of_terms) {
+  enum { ANY_TERM = MIX_NOT_FINITE << 1 };
+  vector_bits seen = (vector_is_nan(of_terms * 0) & MIX_NOT_FINITE) | ((of_terms > 0) & ANY_TERM);
+  UNROLLED(int i = 0; i < outputs; i++)
+    seen |= (of_sums[i] * WORST_CANCELLING > of_terms) & (1 << i);
+  int32_t each[WIDTH], any = 0;
+  memcpy(each, &seen, sizeof each);
+#pragma omp simd reduction(| : any)
+  for (int lane = 0; lane < WIDTH; lane++) any |= each[lane];
+  return (unsigned)((any & MIX_NOT_FINITE) | (any & ANY_TERM ? ~any & ((1 << outputs) - 1) : 0));
+}
+
+ALWAYS_INLINE unsigned mix(const float *weights, const float *const *in, matrix out, int64_t length,
+                           int outputs, int count) {
   const float *rows[MOST_MIXED];
   UNROLLED(int j = 0; j < count; j++) rows[j] = in[j];
-  vector spoilt = {0};
+  vector of_terms = {0}, of_sums[MOST_MIXED] = {0};
   int64_t at = 0;
   for (; at + WIDTH <= length; at += WIDTH) {
     vector given[MOST_MIXED];
@@ -16,29 +33,25 @@ ALWAYS_INLINE bool mix(const float *weights, const float *const *in, matrix out,
       vector sum = weights[(ptrdiff_t)i * count] * given[0];
       UNROLLED(int j = 1; j < count; j++) sum += weights[i * count + j] * given[j];
       *(vector *)(out.data + i * out.pitch + at) = sum;
-      if (outputs < count) spoilt += sum * 0;
+      of_sums[i] += magnitude(sum);
     }
+    UNROLLED(int j = 0; j < count; j++) of_terms += magnitude(given[j]);
   }
   for (; at < length; at++)
     for (int i = 0; i < outputs; i++) {
       float sum = 0;
       for (int j = 0; j < count; j++) sum += weights[i * count + j] * rows[j][at];
       out.data[i * out.pitch + at] = sum;
-      spoilt += sum * 0;
     }
-  if (outputs == count) return true;
-  // Two lanes of zeros are a word of zeros.
-  uint64_t words[WIDTH / 2], any = 0;
-  memcpy(words, &spoilt, sizeof words);
-  for (int k = 0; k < WIDTH / 2; k++) any |= words[k];
-  return !any;
+  return outputs < count ? judge(of_sums, outputs, of_terms + of_sums[0] + of_sums[outputs - 1])
+                         : 0;
 }
 
 #define MIXERS(X) X(6, 6) X(7, 7) X(8, 8) X(4, 7) X(4, 8) X(4, 9)
-#define DEFINE(outputs, count)                                                                  \
-  static bool mix_##outputs##_##count(const float *weights, const float *const *in, matrix out, \
-                                      int64_t length) {                                         \
-    return mix(weights, in, out, length, outputs, count);                                       \
+#define DEFINE(outputs, count)                                                          \
+  static unsigned mix_##outputs##_##count(const float *weights, const float *const *in, \
+                                          matrix out, int64_t length) {                 \
+    return mix(weights, in, out, length, outputs, count);                               \
   }
 MIXERS(DEFINE)
 
