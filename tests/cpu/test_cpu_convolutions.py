@@ -37,6 +37,14 @@ def test_a_convolution_that_is_rounded_is_exact():
     check(data, [{"x": np.round(normal(1, 16, 400, scale=20))}], tolerance=0)
 
 
+@pytest.mark.parametrize("weight", [1, 1 / 48])
+@pytest.mark.parametrize("test", ["Equal", "Greater"])
+def test_a_convolution_of_a_mask_is_zero_in_its_holes(weight, test):
+    weights = np.full((16, 16, 3), weight, np.float32)
+    data = model("float[1, 16, T] x", f"c = Conv(x, w) y = {test}(c, zero)", w=weights, zero=0.0)
+    check(data, [{"x": np.float32(normal(1, 1, 400) > 0.5).repeat(16, 1)}])
+
+
 @pytest.mark.parametrize("pool", ["MaxPool", "AveragePool"])
 @pytest.mark.parametrize("source", ["Conv(given, v)", "Identity(given)"])
 def test_pools_are_right_in_either_layout(pool, source):
@@ -68,3 +76,16 @@ def test_a_depthwise_convolution_is_one_kernel_with_its_activation():
         u=normal(8, 32, 1, 1),
     )
     assert kernels(check(data, [{"x": normal(2, 4, 7, 9)}])) == {"conv": 2, "reduce": 1, "map": 2}
+
+
+@pytest.mark.parametrize("taps", [3, 5, 7, 11])
+def test_a_huge_value_does_not_disturb_the_outputs_that_do_not_read_it(taps):
+    data = model("float[1, 16, T] x", "y = Conv(x, w)", w=normal(20, 16, taps, scale=0.1))
+    engine, expected = pliant.load(data, "cpu"), oracle(data)
+    for place in [0, *range(100, 104), *range(196, 201)]:
+        x = normal(1, 16, 201)
+        x[0, :, place] = -1e9
+        apart = np.abs(np.arange(202 - taps) + taps // 2 - place) > taps // 2
+        assert_close(
+            {"y": engine.run({"x": x})["y"][..., apart]}, {"y": expected({"x": x})["y"][..., apart]}
+        )
