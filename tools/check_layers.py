@@ -28,7 +28,7 @@ def allowed(folder: str, header: str) -> bool:
     target = header.split("/")[0]
     if header == "pliant.h":
         return folder in (*CLIENTS, "api")
-    if target == folder:
+    if target == folder or (folder, header) == ("python", "native.h"):
         return True
     return folder in DEPTH and DEPTH.get(target, -1) > DEPTH[folder]
 
@@ -36,7 +36,7 @@ def allowed(folder: str, header: str) -> bool:
 def main() -> None:
     faults = []
     for path in sorted(
-        [*ROOT.glob("src/**/*.[ch]"), *ROOT.glob("src/**/*.cuh"), *ROOT.glob("python/*.c")]
+        [*ROOT.glob("src/**/*.[ch]"), *ROOT.glob("src/**/*.cuh"), *ROOT.glob("python/*.[ch]")]
     ):
         name = path.relative_to(ROOT)
         folder = name.parts[name.parts[0] == "src"]

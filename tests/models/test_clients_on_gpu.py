@@ -57,6 +57,15 @@ def context():
     return trt.Runtime(trt.Logger()).deserialize_cuda_engine(DATA).create_execution_context()
 
 
+@pytest.fixture
+def libraries(monkeypatch):
+    """Lets other programs find PyTorch's CUDA libraries, which pip puts on no search path."""
+    torch.zeros(1, device="cuda")
+    loaded = re.findall(r"(/\S+)/lib(?:cudart|nvrtc)\.so", Path("/proc/self/maps").read_text())
+    folders = dict.fromkeys([*loaded, os.environ.get("LD_LIBRARY_PATH")])
+    monkeypatch.setenv("LD_LIBRARY_PATH", os.pathsep.join(filter(None, folders)))
+
+
 def execute(context, tensors, y):
     for name, tensor in tensors.items():
         context.set_input_shape(name, tensor.shape)
@@ -137,7 +146,7 @@ def test_a_call_costs_at_most_50_microseconds_more_than_a_direct_one(context):
     check(y, arrays(100))
 
 
-def test_trtexec_times_the_gpu(path, tmp_path):
+def test_trtexec_times_the_gpu(path, tmp_path, libraries):
     shapes = "--shapes=x:2x80x9,mask:2x1x9,mu:2x80x9,cond:2x80x9"
     flags = ["--device=0", "--noTF32", "--duration=0", f"--exportTimes={tmp_path}/t"]
     done = command("trtexec", f"--onnx={path}", shapes, *flags)
@@ -147,16 +156,9 @@ def test_trtexec_times_the_gpu(path, tmp_path):
     )
 
 
-def test_polygraphy_agrees_with_onnx_runtime(path):
-    # The CUDA runtime that PyTorch has loaded, which may lie where Polygraphy does not look.
-    torch.zeros(1, device="cuda")
-    runtime = re.search(r"(/\S+)/libcudart\.so", Path("/proc/self/maps").read_text())
-    folders = [runtime and runtime[1], os.environ.get("LD_LIBRARY_PATH")]
-    env = os.environ | {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders))}
+def test_polygraphy_agrees_with_onnx_runtime(path, libraries):
     shapes = ["--input-shapes", "x:[2,80,9]", "mask:[2,1,9]", "mu:[2,80,9]", "cond:[2,80,9]"]
-    log = python(
-        "-m", "pliant.trt", *POLYGRAPHY, "run", path, "--trt", "--onnxrt", *shapes, env=env
-    )
+    log = python("-m", "pliant.trt", *POLYGRAPHY, "run", path, "--trt", "--onnxrt", *shapes)
     assert "All outputs matched" in log and "standing in for TensorRT" in log
 
 
@@ -166,7 +168,9 @@ def monai_runs(tmp_path_factory):
     script = ["-m", "pliant.trt", Path(__file__).parent / "reports/monai_compile.py"]
     with ThreadPoolExecutor() as pool:
         return {
-            network: pool.submit(python, *script, network, tmp_path_factory.mktemp(network), timeout=90)
+            network: pool.submit(
+                python, *script, network, tmp_path_factory.mktemp(network), timeout=90
+            )
             for network in ("small", "captured")
         }
 

@@ -83,7 +83,7 @@ class InferenceSession:
             LOG.warning("pliant runs on the CPU, not on %s: %s", name, engine.fallback)
         LOG.info("pliant %s is standing in for ONNX Runtime, on %s", version, engine.device)
         used = {name: dict(options)} if engine.device.startswith("cuda") else {}
-        self._providers = used | {_CPU: {}}
+        self._providers: dict[str, dict[str, Any]] = used | {_CPU: {}}
 
     def get_providers(self) -> list[str]:
         return list(self._providers)

@@ -42,8 +42,9 @@ static const char *misfit(const pliant_tensor *given, const pliant_tensor *input
   for (int d = 0; fits && d < input->rank; d++)
     fits = input->shape[d] < 0 || input->shape[d] == given->shape[d];
   return fits ? NULL
-              : format_string("%s is given the shape %s, but the model declares %s; see `pliant check`",
-                              input->name, shape_text(given), shape_text(input));
+              : format_string(
+                    "%s is given the shape %s, but the model declares %s; see `pliant check`",
+                    input->name, shape_text(given), shape_text(input));
 }
 
 // The three shapes of one input, or NULL.
