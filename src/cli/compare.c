@@ -93,8 +93,10 @@ static int probe(const search *s, int first, int last, const char **problem) {
   pliant_status *status = run_trial(s, false, names, &got);
   if (!status) status = run_trial(s, true, names, &wanted);
   int found = -1;
-  for (int k = first; !status && found < 0 && k <= last; k++)
-    if ((*problem = node_departure(s, &s->nodes[k], &got, &wanted))) found = k;
+  for (int k = first; !status && found < 0 && k <= last; k++) {
+    *problem = node_departure(s, &s->nodes[k], &got, &wanted);
+    if (*problem) found = k;
+  }
   end_trial(&got);
   end_trial(&wanted);
   check(status);

@@ -1,7 +1,9 @@
 """`pliant run --compare`."""
 
+import subprocess
+
 from client_programs import environment
-from support import command, model, normal
+from support import BUILD, command, model, normal
 
 # The product's operand is beyond fp16, and is not beyond fp32.
 OVERFLOW = model(
@@ -12,12 +14,15 @@ OVERFLOW = model(
 )
 
 
-def test_the_first_node_that_departs_is_named(tmp_path, monkeypatch):
-    for name, value in environment("cuda").items():
-        monkeypatch.setenv(name, value)
+def test_the_first_node_that_departs_is_named(tmp_path):
     (tmp_path / "m.onnx").write_bytes(OVERFLOW)
     flags = ["-i", "x=4x32", "--compare", "--device=cuda", "--precision=fp16", "--rtol=1e-2"]
-    done = command("run", tmp_path / "m.onnx", *flags)
+    done = subprocess.run(
+        [BUILD / "pliant", "run", tmp_path / "m.onnx", *flags],
+        env=environment("cuda"),
+        capture_output=True,
+        text=True,
+    )
     assert done.returncode == 1 and "y departs" in done.stdout
     assert "the first node to depart from fp32 on the CPU is large (MatMul)\n  b: " in done.stderr
 
