@@ -1,5 +1,7 @@
 """Matrix products, convolutions and attention, on every tile size and in every precision."""
 
+import os
+
 import numpy as np
 import pytest
 from support import HAS_GPU, assert_close, check, kernels, model, normal, oracle
@@ -60,7 +62,8 @@ def test_lower_precisions_really_round_and_fp32_does_not(precision):
         np.abs(pliant.load(LINEAR, "cuda", p).run(x)["y"] - expected).max()
         for p in ("fp32", precision)
     ]
-    assert errors[0] < 2e-5 and errors[1] > 1e-3
+    lacks_it = precision == "tf32" and os.environ.get("PLIANT_CUDA") == "plain"
+    assert errors[0] < 2e-5 and (errors[1] == errors[0] if lacks_it else errors[1] > 1e-3)
 
 
 @pytest.mark.parametrize("path", ["mma", "plain"])
