@@ -36,6 +36,7 @@ typedef enum {
   PLIANT_ERROR_SHAPE,       // the inputs' sizes don't fit the model
   PLIANT_ERROR_DEVICE,      // the GPU, its driver or NVRTC is missing or failed
   PLIANT_ERROR_MEMORY,
+  PLIANT_ERROR_STOPPED, // by a timeout, or because the caller asked
 } pliant_code;
 
 // All three accept NULL.
@@ -109,6 +110,13 @@ typedef struct {
   const char *const *outputs;
   // Any text, for an engine file to keep. The default is an engine file's own.
   const char *note;
+  // The most bytes on the device that the runs of all the engine's contexts may hold together,
+  // outputs included. The weights are not counted. The default is all that the device has.
+  uint64_t memory_limit;
+  // Told how far loading has come, on the loading thread: `done` of a step's `total` parts.
+  // Returning false stops it.
+  bool (*progress)(void *user, const char *step, int done, int total);
+  void *user;
 } pliant_options;
 
 // Loads an ONNX model or an engine file. Either is mapped, and may be deleted or replaced by a
@@ -220,6 +228,11 @@ typedef struct {
   // On the CPU, both are ignored.
   bool on_stream;
   void *stream;
+  // The run fails with PLIANT_ERROR_STOPPED after this many seconds, or once `should_stop(user)`,
+  // which the running thread calls about ten times a second, is true. Kernels that have been
+  // queued on a GPU still finish.
+  double timeout;
+  bool (*should_stop)(void *user);
 } pliant_run_options;
 
 // Runs the model on named inputs, in any order, and waits for it. Sets `*outputs` to output_count
@@ -229,6 +242,10 @@ typedef struct {
 PLIANT_API pliant_status *pliant_run(pliant_context *context, const pliant_tensor *inputs,
                                      int count, const pliant_run_options *options,
                                      const pliant_tensor **outputs);
+
+// Stops the context's run, as a timeout does. Any thread or a signal handler may call it. It has no
+// effect on a run that starts later.
+PLIANT_API void pliant_context_cancel(pliant_context *context);
 
 // Waits for the context's runs on a stream, and reports a bad index in them.
 PLIANT_API pliant_status *pliant_context_wait(pliant_context *context);

@@ -4,11 +4,11 @@
 #include <stdlib.h>
 
 typedef struct {
+  released gil;
   pliant_context *context;
   const pliant_engine_info *info;
   pliant_tensor *tensors; // the inputs, then the outputs
   PyObject *allocate;
-  PyThreadState *thread; // while the GIL is released
 } call;
 
 // Called with no GIL. An output that has no address gets one from `allocate(number, shape)`.
@@ -17,12 +17,12 @@ static void *address_of(void *user, int output, size_t size) {
   void *address = c->tensors[c->info->input_count + output].data;
   if (address) return address;
   pliant_tensor wanted = pliant_context_pending_output(c->context, output);
-  PyEval_RestoreThread(c->thread);
+  PyEval_RestoreThread(c->gil.thread);
   PyObject *result = PyObject_CallFunction(c->allocate, "iN", output, to_shape(&wanted));
   address = result ? PyLong_AsVoidPtr(result) : NULL;
   Py_XDECREF(result);
   bool failed = PyErr_Occurred();
-  c->thread = PyEval_SaveThread();
+  c->gil.thread = PyEval_SaveThread();
   // An empty tensor may have no address, but NULL fails the run.
   return failed ? NULL : address || size ? address : user;
 }
@@ -48,12 +48,13 @@ static PyObject *run_on(call *c, void *stream) {
                                 .allocate = address_of,
                                 .user = c,
                                 .on_stream = true,
-                                .stream = stream};
+                                .stream = stream,
+                                .should_stop = should_stop};
   const pliant_tensor *outputs;
-  c->thread = PyEval_SaveThread();
+  c->gil.thread = PyEval_SaveThread();
   pliant_status *status =
       pliant_run(c->context, c->tensors, c->info->input_count, &options, &outputs);
-  PyEval_RestoreThread(c->thread);
+  PyEval_RestoreThread(c->gil.thread);
   if (!PyErr_Occurred()) return status ? raise_status(status) : Py_NewRef(Py_None);
   pliant_status_free(status);
   return NULL;

@@ -6,8 +6,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
-static PyObject *error_class, *shape_error_class;
+static PyObject *error_class, *shape_error_class, *out_of_memory_class, *stopped_class;
 
 // The layout of DLPack's DLTensor, with which a DLManagedTensor starts.
 typedef struct {
@@ -44,10 +46,13 @@ static PyObject *to_string(const char *text) {
 }
 
 PyObject *raise_status(pliant_status *status) {
-  PyObject *message = to_string(pliant_status_message(status));
+  PyObject *message = PyErr_Occurred() ? NULL : to_string(pliant_status_message(status));
+  pliant_code code = pliant_status_code(status);
   if (message)
-    PyErr_SetObject(pliant_status_code(status) == PLIANT_ERROR_SHAPE ? shape_error_class
-                                                                     : error_class,
+    PyErr_SetObject(code == PLIANT_ERROR_SHAPE     ? shape_error_class
+                    : code == PLIANT_ERROR_MEMORY  ? out_of_memory_class
+                    : code == PLIANT_ERROR_STOPPED ? stopped_class
+                                                   : error_class,
                     message);
   Py_XDECREF(message);
   pliant_status_free(status);
@@ -100,30 +105,57 @@ static pliant_tensor *read_types(PyObject *types) {
   return tensors;
 }
 
-static PyObject *load_with(const char *path, PyObject *data, const pliant_options *options) {
+bool should_stop(void *call) {
+  released *r = call;
+  // Only the main thread handles signals.
+  if (!r->callback && syscall(SYS_gettid) != getpid()) return false;
+  PyEval_RestoreThread(r->thread);
+  PyObject *answer = PyErr_CheckSignals() || !r->callback ? NULL : PyObject_CallNoArgs(r->callback);
+  bool stop = PyErr_Occurred() || (answer && PyObject_IsTrue(answer));
+  Py_XDECREF(answer);
+  r->thread = PyEval_SaveThread();
+  return stop;
+}
+
+static bool report_progress(void *user, const char *step, int done, int total) {
+  released *r = user;
+  PyEval_RestoreThread(r->thread);
+  PyObject *answer =
+      PyErr_CheckSignals() ? NULL : PyObject_CallFunction(r->callback, "sii", step, done, total);
+  Py_XDECREF(answer);
+  r->thread = PyEval_SaveThread();
+  return answer;
+}
+
+static PyObject *load_with(const char *path, PyObject *data, PyObject *progress,
+                           pliant_options options) {
   const char *contents = PyBytes_AsString(data);
   size_t size = (size_t)PyBytes_Size(data);
   pliant_engine *engine;
-  PyThreadState *thread = PyEval_SaveThread();
-  pliant_status *status = *path ? pliant_engine_load(path, options, &engine)
-                                : pliant_engine_load_bytes(contents, size, options, &engine);
-  PyEval_RestoreThread(thread);
+  released r = {PyEval_SaveThread(), progress};
+  options.progress = report_progress;
+  options.user = &r;
+  pliant_status *status = *path ? pliant_engine_load(path, &options, &engine)
+                                : pliant_engine_load_bytes(contents, size, &options, &engine);
+  PyEval_RestoreThread(r.thread);
   return status ? raise_status(status) : PyCapsule_New(engine, "engine", free_engine);
 }
 
 static PyObject *load(PyObject *Py_UNUSED(module), PyObject *args) {
   const char *path;
-  PyObject *data, *steady, *types, *outputs;
+  PyObject *data, *steady, *types, *outputs, *progress;
+  unsigned long long memory_limit;
   pliant_options o = {0};
-  if (!PyArg_ParseTuple(args, "ySzziO!O!O!z", &path, &data, &o.device, &o.precision, &o.threads,
+  if (!PyArg_ParseTuple(args, "ySzziO!O!O!zKO", &path, &data, &o.device, &o.precision, &o.threads,
                         &PyTuple_Type, &steady, &PyDict_Type, &types, &PyTuple_Type, &outputs,
-                        &o.note))
+                        &o.note, &memory_limit, &progress))
     return NULL;
+  o.memory_limit = memory_limit;
   o.steady_inputs = read_names(steady);
   o.outputs = o.steady_inputs ? read_names(outputs) : NULL;
   o.types = o.outputs ? read_types(types) : NULL;
   o.type_count = (int)PyDict_Size(types);
-  PyObject *result = o.types ? load_with(path, data, &o) : NULL;
+  PyObject *result = o.types ? load_with(path, data, progress, o) : NULL;
   free((void *)o.steady_inputs);
   free((void *)o.outputs);
   free((void *)o.types);
@@ -305,13 +337,6 @@ static PyObject *output_shapes(PyObject *Py_UNUSED(module), PyObject *args) {
   return result;
 }
 
-// Called with no GIL. The memory later becomes an array's own.
-static void *allocate_output(void *user, int output, size_t size) {
-  pliant_tensor *held = (pliant_tensor *)user + output;
-  free(held->data);
-  return held->data = malloc(size + 1);
-}
-
 // Takes over `*data`.
 static PyObject *to_array(const pliant_tensor *t, void **data) {
   int k = 0;
@@ -328,35 +353,38 @@ static PyObject *to_array(const pliant_tensor *t, void **data) {
 
 // One call of `run`.
 typedef struct {
+  released gil;
   pliant_context *context;
   const pliant_engine_info *info;
   pliant_tensor *tensors; // the inputs, then room for the outputs
   int input_count;
   pliant_run_options options;
-  PyThreadState *thread; // while the GIL is released
   // For outputs in the caller's memory:
   PyObject *allocate, *expose;
   PyObject *results, *views; // lists of what those two returned for each output
 } call;
 
-// Returns NULL with an exception set if it fails. An exception from `allocate` stands.
+// Returns NULL with an exception set if it fails.
 static const pliant_tensor *run_without_gil(call *c) {
   const pliant_tensor *outputs;
-  c->thread = PyEval_SaveThread();
+  c->gil.thread = PyEval_SaveThread();
   pliant_status *status = pliant_run(c->context, c->tensors, c->input_count, &c->options, &outputs);
-  PyEval_RestoreThread(c->thread);
-  if (!status) return outputs;
-  if (PyErr_Occurred())
-    pliant_status_free(status);
-  else
-    raise_status(status);
-  return NULL;
+  PyEval_RestoreThread(c->gil.thread);
+  if (status) raise_status(status);
+  return status ? NULL : outputs;
+}
+
+// Called with no GIL. The memory later becomes an array's own.
+static void *allocate_output(void *user, int output, size_t size) {
+  const call *c = user;
+  pliant_tensor *held = c->tensors + c->input_count + output;
+  free(held->data);
+  return held->data = malloc(size + 1);
 }
 
 static PyObject *run_into_arrays(call *c) {
   pliant_tensor *held = c->tensors + c->input_count;
   c->options.allocate = allocate_output;
-  c->options.user = held;
   const pliant_tensor *outputs = run_without_gil(c);
   PyObject *result = outputs ? PyList_New(c->info->output_count) : NULL;
   for (int k = 0; k < c->info->output_count; k++) {
@@ -405,9 +433,9 @@ static void *allocate_from_caller(void *user, int output, size_t size) {
   char name[256];
   snprintf(name, sizeof name, "allocate's result for %s", c->info->outputs[output].name);
   pliant_tensor given = {name};
-  PyEval_RestoreThread(c->thread);
+  PyEval_RestoreThread(c->gil.thread);
   bool ok = ask_caller(c, output, &given) && (given.data || !size || refuse(&given, "has no data"));
-  c->thread = PyEval_SaveThread();
+  c->gil.thread = PyEval_SaveThread();
   if (!ok) return NULL;
   return size ? given.data : user; // an empty tensor may have no address, but NULL fails the run
 }
@@ -415,7 +443,6 @@ static void *allocate_from_caller(void *user, int output, size_t size) {
 static PyObject *run_into_given(call *c) {
   c->options.outputs_on_gpu = c->info->gpu >= 0;
   c->options.allocate = allocate_from_caller;
-  c->options.user = c;
   c->results = PyList_New(c->info->output_count);
   c->views = c->results ? PyList_New(c->info->output_count) : NULL;
   if (!c->views || !run_without_gil(c)) Py_CLEAR(c->results);
@@ -424,19 +451,23 @@ static PyObject *run_into_given(call *c) {
 }
 
 static PyObject *run(PyObject *Py_UNUSED(module), PyObject *args) {
-  PyObject *capsule, *inputs;
+  PyObject *capsule, *inputs, *cancelled;
+  double timeout;
   int seeded;
   unsigned long long seed, steady_key;
   call c = {0};
-  if (!PyArg_ParseTuple(args, "OO!pKKOO", &capsule, &PyDict_Type, &inputs, &seeded, &seed,
-                        &steady_key, &c.allocate, &c.expose))
+  if (!PyArg_ParseTuple(args, "OO!pKKOOdO", &capsule, &PyDict_Type, &inputs, &seeded, &seed,
+                        &steady_key, &c.allocate, &c.expose, &timeout, &cancelled))
     return NULL;
   c.context = PyCapsule_GetPointer(capsule, "context");
   pliant_engine *engine;
   if (!c.context || !to_engine(PyCapsule_GetContext(capsule), &engine)) return NULL;
   c.info = pliant_engine_get_info(engine);
   c.input_count = (int)PyDict_Size(inputs);
-  c.options = (pliant_run_options){seeded, seed, .steady_key = steady_key};
+  c.options =
+      (pliant_run_options){seeded, seed, .user = &c, .steady_key = steady_key, .timeout = timeout};
+  c.gil.callback = cancelled == Py_None ? NULL : cancelled;
+  c.options.should_stop = should_stop;
   c.tensors = read_inputs(inputs, c.info, c.info->output_count);
   if (!c.tensors) return NULL;
   PyObject *result = c.allocate == Py_None ? run_into_arrays(&c) : run_into_given(&c);
@@ -460,19 +491,36 @@ static PyMethodDef methods[] = {
     {NULL},
 };
 
+// Takes over `bases`.
+static PyObject *add_class(PyObject *module, const char *name, PyObject *bases, const char *doc) {
+  PyObject *made = bases ? PyErr_NewExceptionWithDoc(name, doc, bases, NULL) : NULL;
+  Py_XDECREF(bases);
+  return made && !PyModule_AddObjectRef(module, strchr(name, '.') + 1, made) ? made : NULL;
+}
+
+static bool add_classes(PyObject *m) {
+  error_class = add_class(m, "pliant.Error", Py_NewRef(PyExc_Exception),
+                          "The model, the inputs or the device is at fault.");
+  if (!error_class) return false;
+  shape_error_class = add_class(m, "pliant.ShapeError", Py_NewRef(error_class),
+                                "The inputs' sizes don't fit the model.");
+  if (!shape_error_class) return false;
+  out_of_memory_class =
+      add_class(m, "pliant.OutOfMemory", PyTuple_Pack(2, error_class, PyExc_MemoryError),
+                "The host or the GPU has too little memory, or the limit allows too little.");
+  if (!out_of_memory_class) return false;
+  stopped_class = add_class(m, "pliant.Stopped", Py_NewRef(error_class),
+                            "The run met its timeout, or was cancelled.");
+  return stopped_class;
+}
+
 PyMODINIT_FUNC PyInit__native(void) {
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "pliant._native", .m_size = -1,
                                    .m_methods = methods};
   import_array();
-  error_class = PyErr_NewExceptionWithDoc(
-      "pliant.Error", "The model, the inputs or the device is at fault.", NULL, NULL);
-  if (!error_class) return NULL;
-  shape_error_class = PyErr_NewExceptionWithDoc(
-      "pliant.ShapeError", "The inputs' sizes don't fit the model.", error_class, NULL);
-  PyObject *module = shape_error_class ? PyModule_Create(&definition) : NULL;
-  if (module && (PyModule_AddObjectRef(module, "Error", error_class) ||
-                 PyModule_AddObjectRef(module, "ShapeError", shape_error_class) ||
-                 PyModule_AddStringConstant(module, "version", pliant_version())))
+  PyObject *module = PyModule_Create(&definition);
+  if (module &&
+      (!add_classes(module) || PyModule_AddStringConstant(module, "version", pliant_version())))
     Py_CLEAR(module);
   return module;
 }

@@ -7,11 +7,20 @@
 #include "pliant.h"
 
 // native.c
-// Consumes the status, and returns NULL.
+// Consumes the status, and returns NULL. An exception that a callback has left stands.
 PyObject *raise_status(pliant_status *status);
 int to_engine(PyObject *capsule, void *result);
 PyObject *to_shape(const pliant_tensor *t);
 bool from_shape(PyObject *shape, pliant_tensor *t);
+
+// The first member of what a call that releases the GIL gives its callbacks.
+typedef struct {
+  PyThreadState *thread;
+  PyObject *callback;
+} released;
+
+// For pliant_run_options: true after Ctrl-C, or if the callback, which may be NULL, says so.
+bool should_stop(void *call);
 
 // operator.c
 PyObject *register_operator(PyObject *module, PyObject *args);

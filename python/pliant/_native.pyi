@@ -5,6 +5,8 @@ version: str
 
 class Error(Exception): ...
 class ShapeError(Error): ...
+class OutOfMemory(Error, MemoryError): ...
+class Stopped(Error): ...
 
 _Tensors = list[tuple[str, str, tuple[int | None, ...] | None]]
 
@@ -18,6 +20,8 @@ def load(
     types: dict[str, str],
     outputs: tuple[str, ...],
     note: str | None,
+    memory_limit: int,
+    progress: Callable[[str, int, int], object],
     /,
 ) -> object: ...
 def save(engine: object, path: bytes, /) -> None: ...
@@ -35,6 +39,8 @@ def run(
     steady_key: int,
     allocate: Callable[[str, tuple[int, ...], str], Any] | None,
     expose: Callable[[str, Any], object],
+    timeout: float,
+    cancelled: Callable[[], bool] | None,
     /,
 ) -> list[Any]: ...
 def enqueue(

@@ -2,12 +2,13 @@
 
 import operator
 import os
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, overload
 
 from numpy.typing import NDArray
 
-from pliant import _native, _nvrtc, _values
+from pliant import _native, _nvrtc, _progress, _values
 
 Shape = tuple[int | None, ...]
 Allocate = Callable[[str, tuple[int, ...], str], Any]
@@ -53,6 +54,8 @@ class Engine:
         *,
         allocate: None = None,
         steady_key: int | None = None,
+        timeout: float | None = None,
+        cancel: threading.Event | None = None,
     ) -> dict[str, NDArray[Any]]: ...
 
     @overload
@@ -63,6 +66,8 @@ class Engine:
         *,
         allocate: Allocate,
         steady_key: int | None = None,
+        timeout: float | None = None,
+        cancel: threading.Event | None = None,
     ) -> dict[str, Any]: ...
 
     def run(
@@ -72,6 +77,8 @@ class Engine:
         *,
         allocate: Allocate | None = None,
         steady_key: int | None = None,
+        timeout: float | None = None,
+        cancel: threading.Event | None = None,
     ) -> dict[str, Any]:
         """Run the model, and return its outputs by name as new NumPy arrays.
 
@@ -83,33 +90,44 @@ class Engine:
 
         `steady_key` promises that the steady inputs hold the same values as in every other run with
         this key. What depends only on them is then kept from one run to the next.
+
+        It raises `Stopped` after `timeout` seconds, or once another thread sets `cancel`.
         """
+        if timeout is not None and not timeout > 0:
+            raise _native.Error(f"the timeout is {timeout}, but must be above 0")
+        if cancel is not None and cancel.is_set():
+            raise _native.Stopped("the run was cancelled")
         types = self._input_types
         values = {
             name: _values.prepare(name, value, types.get(name)) for name, value in _items(inputs)
         }
-        try:
-            context = self._idle_contexts.pop()
-        except IndexError:
-            context = _native.new_context(self._handle)
-        try:
-            arrays = _native.run(
-                context,
-                values,
-                seed is not None,
-                operator.index(seed or 0),
-                _native_key(steady_key),
-                allocate,
-                _values.expose,
-            )
-        finally:
-            self._idle_contexts.append(context)
+        seeding = seed is not None, operator.index(seed or 0)
+        stopping = timeout or 0, cancel and cancel.is_set
+        arrays = self._run(
+            values, *seeding, _native_key(steady_key), allocate, _values.expose, *stopping
+        )
         if allocate is not None:
             return dict(zip(self._output_names, arrays, strict=True))
         return {
             tensor.name: _values.as_bfloat16(array) if tensor.dtype == "bfloat16" else array
             for tensor, array in zip(self.outputs, arrays, strict=True)
         }
+
+    def _run(self, *arguments: Any) -> list[Any]:
+        try:
+            context = self._idle_contexts.pop()
+        except IndexError:
+            context = _native.new_context(self._handle)
+        try:
+            return _native.run(context, *arguments)
+        except _native.OutOfMemory:
+            # Contexts that other threads have left behind may hold what this run needs.
+            if not self._idle_contexts:
+                raise
+            self._idle_contexts.clear()
+            return _native.run(context, *arguments)
+        finally:
+            self._idle_contexts.append(context)
 
     def output_shapes(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, Shape | None]:
         """Give the outputs' shapes for inputs of these shapes, without running the model.
@@ -164,6 +182,7 @@ def load(
     types: Mapping[str, str] | None = None,
     outputs: Iterable[str] = (),
     note: str | None = None,
+    memory_limit: int | None = None,
 ) -> Engine:
     """Compile an ONNX model, or open an engine file.
 
@@ -174,7 +193,10 @@ def load(
     `types` gives inputs and outputs other types than in the model, as in {"x": "float16"}.
     `outputs` names any tensors of the model, to be the outputs in place of its own.
     `note` is any text. An engine file keeps these three.
+    `memory_limit` is the most bytes that all its runs may hold together, beside the weights.
     """
+    if memory_limit is not None and not 1 <= memory_limit < 2**63:
+        raise _native.Error(f"memory_limit is {memory_limit}, but must be a number of bytes")
     if threads is not None and threads < 1:
         raise _native.Error(f"threads is {threads}, but must be 1 or more")
     if isinstance(path_or_bytes, (bytes, bytearray, memoryview)):
@@ -184,7 +206,11 @@ def load(
     if device not in ("cpu", "reference"):
         _nvrtc.preload()
     names = (steady,) if isinstance(steady, str) else tuple(steady)
-    handle = _native.load(
-        path, data, device, precision, threads or 0, names, dict(types or {}), tuple(outputs), note
-    )
-    return Engine(handle)
+    edits = dict(types or {}), tuple(outputs), note
+    with _progress.display() as progress:
+        limit = int(memory_limit or 0)
+        return Engine(
+            _native.load(
+                path, data, device, precision, threads or 0, names, *edits, limit, progress
+            )
+        )

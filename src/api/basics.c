@@ -4,7 +4,7 @@
 #include "api/engine.h"
 
 _Static_assert(PLIANT_MAX_RANK == MAX_RANK, "one limit");
-_Static_assert(PLIANT_ERROR_MEMORY - STATUS_MEMORY == 0, "one numbering");
+_Static_assert(PLIANT_ERROR_STOPPED - STATUS_STOPPED == 0, "one numbering");
 
 const char *pliant_version(void) { return PLIANT_VERSION; }
 

@@ -41,6 +41,13 @@ static status *open_device(const pliant_options *options, precision p, pliant_en
   return cuda_open((int)strtol(name + 5, NULL, 10), p, result);
 }
 
+static void limit_memory(device *d, uint64_t limit) {
+  uint64_t most = d->ordinal < 0 ? (uint64_t)budget_host_bytes() : INT64_MAX;
+  bool is_given = limit && limit < most;
+  d->memory.limit = (int64_t)(is_given ? limit : most);
+  d->memory.name = is_given ? "the memory limit" : "the memory that this process may use";
+}
+
 static pliant_tensor declared(const onnx_value *value) {
   pliant_tensor t = {value->name, (pliant_type)value->type, value->dims.count};
   for (int k = 0; k < t.rank; k++) t.shape[k] = value->dims.items[k].size;
@@ -129,8 +136,12 @@ static status *compile(pliant_engine *engine, const char *path, bytes data,
   if (options->steady_inputs && *options->steady_inputs)
     TRY(arena_try(mark_steady_inputs, &(steady_job){engine, options->steady_inputs}));
   TRY(open_device(options, p, engine));
+  limit_memory(engine->device, options->memory_limit);
+  engine->device->progress = options->progress;
+  engine->device->user = options->user;
   TRY(status_within(executable_start(&engine->executable, engine->source.model, engine->device),
                     "%s", path ? path : "the model"));
+  engine->device->progress = NULL;
   return arena_try(fill_info, engine);
 }
 

@@ -95,19 +95,31 @@ pliant_status *pliant_run(pliant_context *c, const pliant_tensor *inputs, int co
   if (o.steady_key && !engine->executable.steady_inputs)
     return status_new(STATUS_ARGUMENT,
                       "there is a steady key, but the engine was loaded with no steady inputs");
+  if (!(o.timeout >= 0))
+    return status_new(STATUS_ARGUMENT, "the timeout is %g, but must be above 0", o.timeout);
   c->profile.count = 0;
   TRY(api_order_inputs(engine, inputs, count, true, c->tensors));
   if (!o.seeded && getrandom(&o.seed, sizeof o.seed, 0) < 0)
     return status_new(STATUS_IO, "the system gave no random seed");
-  exec_call call = {c->tensors,  c->tensors + engine->info.input_count,
-                    o.seed,      o.outputs_on_gpu,
-                    o.profile,   o.allocate,
-                    o.user,      o.steady_key,
-                    o.on_stream, o.stream};
+  exec_call call = {c->tensors,
+                    c->tensors + engine->info.input_count,
+                    o.seed,
+                    o.outputs_on_gpu,
+                    o.profile,
+                    o.allocate,
+                    o.user,
+                    o.steady_key,
+                    o.on_stream,
+                    o.stream,
+                    {o.timeout, o.should_stop, o.user}};
   TRY(context_run(c->context, &call));
   describe_outputs(engine, call.outputs, c->outputs);
   *outputs = c->outputs;
   return o.profile ? arena_try(collect_profile, c) : NULL;
+}
+
+void pliant_context_cancel(pliant_context *c) {
+  if (c) context_cancel(c->context);
 }
 
 pliant_status *pliant_context_wait(pliant_context *c) {

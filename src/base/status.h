@@ -6,7 +6,7 @@
 
 #define PRINTF_LIKE(format_arg, first_arg) __attribute__((format(printf, format_arg, first_arg)))
 
-// The first eight match pliant_code. The rest never leave the library.
+// The first nine match pliant_code. The rest never leave the library.
 typedef enum {
   STATUS_ARGUMENT = 1,
   STATUS_IO,
@@ -16,6 +16,7 @@ typedef enum {
   STATUS_SHAPE,
   STATUS_DEVICE,
   STATUS_MEMORY,
+  STATUS_STOPPED,
   STATUS_ASSUMPTION, // this variant of the model does not cover the call
 } status_code;
 

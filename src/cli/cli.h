@@ -72,6 +72,9 @@ pliant_tensor read_tensor(const char *path);
 // Gives the tensor memory for its shape.
 void allocate_data(pliant_tensor *t);
 
+// progress.c
+pliant_status *load_with_progress(const char *path, pliant_options options, pliant_engine **engine);
+
 // npy.c
 bool npy_detect(const char *data, size_t size);
 pliant_tensor npy_parse(const char *path, const char *data, size_t size);

@@ -1,4 +1,5 @@
 // Reads the command line.
+#include <ctype.h>
 #include <errno.h>
 #include <getopt.h>
 #include <stdlib.h>
@@ -19,12 +20,13 @@ typedef struct {
   "      --seed N            seeds random operators and random data\n"
 
 static const command COMMANDS[] = {
-    {"run", command_run, "ioesrac", "run a model once",
+    {"run", command_run, "ioesracT", "run a model once",
      "pliant run MODEL|ENGINE -i NAME=VALUE ... [-o DIR] [--expect DIR] [--compare] [--seed N]\n\n"
      "example: pliant run model.onnx -i mel=1x80x200 -i speed=[1.0] -o out\n\n" INPUT_HELP
      "  -o, --output DIR        writes each output to DIR/NAME.npy\n"
      "      --expect DIR        compares with DIR/NAME.npy or DIR/output_K.pb\n"
      "      --rtol X, --atol X  the tolerances for that (1e-3 and 1e-5)\n"
+     "      --timeout SECONDS   stops a run that takes longer\n"
      "      --compare           finds the first node that departs from fp32 on the CPU by more\n"
      "                          than atol + rtol times its tensor's largest value\n"},
     {"build", command_build, "o", "save an engine file",
@@ -52,25 +54,13 @@ static const command COMMANDS[] = {
 enum { COMMAND_COUNT = sizeof COMMANDS / sizeof *COMMANDS };
 
 static const struct option OPTIONS[] = {
-    {"input", 1, NULL, 'i'},
-    {"output", 1, NULL, 'o'},
-    {"expect", 1, NULL, 'e'},
-    {"seed", 1, NULL, 's'},
-    {"rtol", 1, NULL, 'r'},
-    {"atol", 1, NULL, 'a'},
-    {"seconds", 1, NULL, 'S'},
-    {"profile", 0, NULL, 'P'},
-    {"device", 1, NULL, 'd'},
-    {"precision", 1, NULL, 'p'},
-    {"threads", 1, NULL, 't'},
-    {"help", 0, NULL, 'h'},
-    {"minShapes", 1, NULL, '0'},
-    {"optShapes", 1, NULL, '1'},
-    {"maxShapes", 1, NULL, '2'},
-    {"json", 0, NULL, 'j'},
-    {"fix", 1, NULL, 'f'},
-    {"compare", 0, NULL, 'c'},
-    {NULL},
+    {"input", 1, NULL, 'i'},     {"output", 1, NULL, 'o'},    {"expect", 1, NULL, 'e'},
+    {"seed", 1, NULL, 's'},      {"rtol", 1, NULL, 'r'},      {"atol", 1, NULL, 'a'},
+    {"seconds", 1, NULL, 'S'},   {"profile", 0, NULL, 'P'},   {"device", 1, NULL, 'd'},
+    {"precision", 1, NULL, 'p'}, {"threads", 1, NULL, 't'},   {"memory-limit", 1, NULL, 'm'},
+    {"timeout", 1, NULL, 'T'},   {"help", 0, NULL, 'h'},      {"minShapes", 1, NULL, '0'},
+    {"optShapes", 1, NULL, '1'}, {"maxShapes", 1, NULL, '2'}, {"json", 0, NULL, 'j'},
+    {"fix", 1, NULL, 'f'},       {"compare", 0, NULL, 'c'},   {NULL},
 };
 
 static void print_overview(FILE *to) {
@@ -87,7 +77,8 @@ static _Noreturn void print_help(const command *c) {
   printf("usage: %s"
          "      --device D          auto (the default), cpu, cuda, cuda:N or reference\n"
          "      --precision P       fp32 (the default, or an engine's own), tf32, fp16 or bf16\n"
-         "      --threads N         for the CPU; the default is all that the process may use\n\n"
+         "      --threads N         for the CPU; the default is all that the process may use\n"
+         "      --memory-limit SIZE for a run's tensors, such as 512M or 2G\n\n"
          "exit status: 0 done; 1 the model, the inputs or the comparison is at fault; 2 usage\n",
          c->help);
   exit(0);
@@ -111,15 +102,30 @@ static double real_number(const char *option) {
   return value;
 }
 
+// K, M, G and T are powers of 1,024, with or without a B or an iB.
+static uint64_t byte_count(const char *option) {
+  static const char units[] = "KMGT";
+  char *end;
+  double value = strtod(optarg, &end);
+  end += strspn(end, " ");
+  const char *unit = *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
+  if (unit) value *= (double)(1ULL << 10 * (unit - units + 1));
+  if (unit) end += strcasecmp(end + 1, "iB") ? 1 : 2;
+  if ((*end && strcasecmp(end, "B") != 0) || !(value >= 1 && value < 0x1p63))
+    die(EXIT_USAGE, "--%s is %s, but must be a size such as 512M or 2G", option, optarg);
+  return (uint64_t)value;
+}
+
 static void set_option(const command *c, arguments *args, const struct option *option) {
-  if (!strchr(c->options, option->val) && !strchr("dpth", option->val))
+  if (!strchr(c->options, option->val) && !strchr("dptmh", option->val))
     die(EXIT_USAGE, "pliant %s does not take --%s", c->name, option->name);
   switch (option->val) {
   case 'i': args->inputs[args->input_count++] = optarg; break;
   case 'o': args->output = optarg; break;
   case 'e': args->expect = optarg; break;
   case 's':
-    args->run = (pliant_run_options){true, whole_number(option->name, 0, UINT64_MAX)};
+    args->run.seeded = true;
+    args->run.seed = whole_number(option->name, 0, UINT64_MAX);
     break;
   case 'r': args->rtol = real_number(option->name); break;
   case 'a': args->atol = real_number(option->name); break;
@@ -134,6 +140,8 @@ static void set_option(const command *c, arguments *args, const struct option *o
   case 'd': args->engine.device = optarg; break;
   case 'p': args->engine.precision = optarg; break;
   case 't': args->engine.threads = (int)whole_number(option->name, 1, 1024); break;
+  case 'm': args->engine.memory_limit = byte_count(option->name); break;
+  case 'T': args->run.timeout = real_number(option->name); break;
   default: print_help(c);
   }
 }

@@ -187,7 +187,7 @@ static status *run(cpu_launch *launch) {
   cpu_layout layout = {0};
   lay_out(&(attender){&job}, &layout);
   TRY(cpu_reserve(launch, 0, layout.size));
-  pool_run(launch->queue->pool, cpu_points(launch, 0, query) * job.blocks, attend, &job);
+  cpu_run_tasks(launch, cpu_points(launch, 0, query) * job.blocks, attend, &job);
   return NULL;
 }
 

@@ -176,11 +176,11 @@ status *contract_directly(cpu_launch *launch) {
   job.packed = c->packed ? c->packed : (float *)launch->shared;
   walk_start(&job.walk, launch->shared + packed * 4 + copy, 0);
   if (c->kernel->math) {
-    pool_run(launch->queue->pool, ceil_div(narrowed, NARROWED_AT_ONCE), narrow_piece, &job);
+    cpu_run_tasks(launch, ceil_div(narrowed, NARROWED_AT_ONCE), narrow_piece, &job);
     job.walk.data = (float *)launch->shared;
   }
-  if (packed) pool_run(launch->queue->pool, job.batches * job.panels, pack_panel, &job);
-  pool_run(launch->queue->pool, job.batches * job.blocks * job.panel_groups, multiply_block, &job);
+  if (packed) cpu_run_tasks(launch, job.batches * job.panels, pack_panel, &job);
+  cpu_run_tasks(launch, job.batches * job.blocks * job.panel_groups, multiply_block, &job);
   return NULL;
 }
 

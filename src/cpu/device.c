@@ -64,6 +64,7 @@ static void compile_segment(const cpu_device *d, plan_segment *s, packed_weights
   for (int at = 0; at < s->stage->kernels.count; at++) {
     const loop_kernel *k = s->stage->kernels.items[at];
     kernels[at] = (cpu_kernel){d->set, &s->sizes, k, packed, d->narrow_math};
+    fail_on(device_report(&d->base, "packing weights", at, s->stage->kernels.count));
     compile_kernel(&kernels[at]);
     if (k->weights) ir_let_go(k->b.buffer->node, map_get(last_uses, k->b.buffer->node) == k);
   }
@@ -83,7 +84,7 @@ static void build(device *base, plan *p, device_code **code) {
 }
 
 static status *run_kernel(cpu_queue *q, const cpu_kernel *k, const device_call *call) {
-  cpu_launch launch = {q, k, call->sizes, call->addresses};
+  cpu_launch launch = {q, k, call->sizes, call->addresses, call->stopper};
   int own = k->source->shape.count;
   for (int d = 0; d < own + k->source->reduced.count; d++)
     launch.extents[d] = call->sizes[k->extent_slots[d]].i;
@@ -116,14 +117,19 @@ static status *launch(device_queue *queue, const plan_segment *segment, const de
     double start = call->seconds ? clock_seconds() : 0;
     TRY(kernels ? run_kernel(queue, &kernels[k], call)
                 : run_plain(queue, segment->stage->kernels.items[k], call));
+    // A kernel that has skipped tasks leaves garbage, which no other may read.
+    if (kernels ? stop_is_due(call->stopper) : stop_poll(call->stopper))
+      return stop_status(call->stopper);
     if (call->seconds) call->seconds[k] += clock_seconds() - start;
   }
   return NULL;
 }
 
+static void trim(device_queue *queue) { cpu_free_workspace(queue); }
+
 static void close_queue(device_queue *queue) {
   cpu_queue *q = queue;
-  free(q->memory);
+  cpu_free_workspace(q);
   free(q->workers);
   free(q);
 }
@@ -132,6 +138,7 @@ static status *open_queue(device *base, device_queue **queue) {
   cpu_queue *q = calloc(1, sizeof *q);
   if (!q) return status_out_of_memory();
   q->pool = ((cpu_device *)base)->pool;
+  q->budget = &base->memory;
   q->workers = calloc((size_t)pool_threads(q->pool), sizeof *q->workers);
   if (!q->workers) {
     close_queue(q);
@@ -184,25 +191,28 @@ static const device_functions functions = {
     .copy = copy,
     .launch = launch,
     .finish = finish,
+    .trim = trim,
 };
 
 static status *choose_set(precision p, cpu_device *d) {
   const char *cap = getenv("PLIANT_CPU");
   if (!cap || !*cap) cap = "avx512";
-  bool emulates = !strcmp(cap, "bf16"), wide = emulates || !strcmp(cap, "avx512"),
+  bool insists = !strcmp(cap, "bf16"), wide = insists || !strcmp(cap, "avx512"),
        narrow = wide || !strcmp(cap, "avx2");
   if (!narrow && strcmp(cap, "plain") != 0)
     return status_new(STATUS_ARGUMENT, "PLIANT_CPU is %s, but must be avx512, avx2, plain or bf16",
                       cap);
   d->set = &SIMD_BASE;
-  if (p == PRECISION_BF16 && emulates) d->narrow_math = MATRIX_EMULATED_BF16;
+  if (p == PRECISION_BF16 && insists) d->narrow_math = MATRIX_EMULATED_BF16;
 #ifdef __x86_64__
   if (narrow && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
     d->set = &simd_avx2;
   if (wide && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512vl"))
     d->set = &simd_avx512;
-  if (p == PRECISION_BF16 && d->set == &simd_avx512 && __builtin_cpu_supports("avx512bf16"))
+  // On Intel's cores the instruction is slower than two of float32.
+  if (p == PRECISION_BF16 && d->set == &simd_avx512 && __builtin_cpu_supports("avx512bf16") &&
+      (insists || __builtin_cpu_is("amd")))
     d->narrow_math = MATRIX_BF16;
 #endif
   return NULL;

@@ -18,6 +18,13 @@ static size_t machines_size(const cpu_kernel *k) {
   return tile_workspace(k->stores) + (k->value ? tile_workspace(k->value) : 0);
 }
 
+void cpu_free_workspace(cpu_queue *q) {
+  free(q->memory);
+  budget_return(q->budget, (int64_t)q->capacity);
+  q->memory = NULL;
+  q->capacity = 0;
+}
+
 status *cpu_reserve(cpu_launch *launch, int64_t shared, int64_t scratch) {
   cpu_queue *q = launch->queue;
   int threads = pool_threads(q->pool);
@@ -25,14 +32,14 @@ status *cpu_reserve(cpu_launch *launch, int64_t shared, int64_t scratch) {
   launch->stride = (size_t)round_up((int64_t)machines_size(launch->kernel) + scratch, 128);
   size_t size = launch->shared_size + launch->stride * (size_t)threads;
   if (size > q->capacity || !q->memory) {
-    free(q->memory);
-    q->capacity = 0;
+    cpu_free_workspace(q);
+    TRY(budget_take(q->budget, (int64_t)size));
+    q->capacity = size;
     q->memory = aligned_alloc(128, size + 128);
     if (!q->memory)
       return status_new(STATUS_MEMORY, "out of memory: %s needs %zu bytes to work in",
                         launch->kernel->source->node->origin, size);
     memset(q->memory, 0, size);
-    q->capacity = size;
   }
   launch->shared = q->memory;
   for (int t = 0; t < threads; t++) q->workers[t].started = false;
@@ -53,6 +60,23 @@ cpu_worker *cpu_worker_of(const cpu_launch *launch, int thread) {
   return w;
 }
 
+typedef struct {
+  stopper *stopper;
+  pool_task *task;
+  void *argument;
+} stoppable_job;
+
+static void run_unless_stopped(void *argument, int64_t task, int thread) {
+  const stoppable_job *job = argument;
+  if (!(thread ? stop_is_due(job->stopper) : stop_poll(job->stopper)))
+    job->task(job->argument, task, thread);
+}
+
+void cpu_run_tasks(const cpu_launch *launch, int64_t count, pool_task *task, void *argument) {
+  pool_run(launch->queue->pool, count, run_unless_stopped,
+           &(stoppable_job){launch->stopper, task, argument});
+}
+
 int64_t cpu_points(const cpu_launch *launch, int first, int count) {
   uint64_t points = 1;
   for (int k = first; k < first + count; k++) points *= (uint64_t)launch->extents[k];
@@ -69,8 +93,10 @@ void cpu_seek(const cpu_launch *launch, int first, int count, int64_t point, int
 
 int64_t cpu_grain(const cpu_launch *launch, int64_t count, int64_t cost) {
   // Less work than this takes about as long as handing it to another thread.
-  enum { LEAST_STEPS = 8192, TASKS_PER_THREAD = 8 };
+  // A task can't be stopped, so none is much longer than a millisecond.
+  enum { LEAST_STEPS = 8192, MOST_STEPS = 1 << 22, TASKS_PER_THREAD = 8 };
   int64_t share = ceil_div(count, (int64_t)pool_threads(launch->queue->pool) * TASKS_PER_THREAD);
+  share = min64(share, MOST_STEPS / max64(cost, 1));
   return max64(share, ceil_div(LEAST_STEPS, max64(cost, 1)));
 }
 

@@ -2,7 +2,9 @@
 #ifndef PLIANT_CPU_KERNEL_H
 #define PLIANT_CPU_KERNEL_H
 
+#include "base/budget.h"
 #include "base/pool.h"
+#include "base/stop.h"
 #include "cpu/tile.h"
 
 typedef struct cpu_launch cpu_launch;
@@ -36,6 +38,7 @@ typedef struct {
 // A queue's threads and memory.
 typedef struct {
   pool *pool;
+  memory_budget *budget;
   cpu_worker *workers;
   char *memory;
   size_t capacity;
@@ -47,6 +50,7 @@ struct cpu_launch {
   const cpu_kernel *kernel;
   const scalar *sizes;
   void *const *addresses;
+  stopper *stopper;
   int64_t extents[MAX_AXES];
   char *shared; // see cpu_reserve
   size_t stride, shared_size;
@@ -68,6 +72,9 @@ void cpu_compile_stores(cpu_kernel *k);
 // Makes room for `shared` bytes at launch->shared, and `scratch` bytes for each worker.
 status *cpu_reserve(cpu_launch *launch, int64_t shared, int64_t scratch);
 cpu_worker *cpu_worker_of(const cpu_launch *launch, int thread);
+// Runs tasks on the queue's threads. Once the run has been stopped, it skips them.
+void cpu_run_tasks(const cpu_launch *launch, int64_t count, pool_task *task, void *argument);
+void cpu_free_workspace(cpu_queue *q);
 
 // Hands out the parts of a worker's scratch. With no memory, it only adds up their sizes.
 typedef struct {

@@ -43,7 +43,7 @@ static status *run(cpu_launch *launch) {
       k->kind == IR_SCATTER
           ? job.units
           : cpu_grain(launch, job.units, job.band * min64(round_up(job.columns, LANES), PIECE));
-  pool_run(launch->queue->pool, ceil_div(job.units, job.grain), run_units, &job);
+  cpu_run_tasks(launch, ceil_div(job.units, job.grain), run_units, &job);
   return NULL;
 }
 

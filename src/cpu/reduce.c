@@ -96,7 +96,7 @@ static status *run(cpu_launch *launch) {
                         min64(job.run, launch->extents[last]) *
                             cpu_points(launch, last + 1, k->reduced.count));
   TRY(cpu_reserve(launch, 0, (int64_t)TERMS * 8));
-  pool_run(launch->queue->pool, ceil_div(job.units, job.grain), run_units, &job);
+  cpu_run_tasks(launch, ceil_div(job.units, job.grain), run_units, &job);
   return NULL;
 }
 

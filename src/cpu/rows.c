@@ -49,7 +49,7 @@ static status *run(cpu_launch *launch) {
   job.batch = max64(TILE_ELEMENTS / job.pitch, 1);
   job.grain = cpu_grain(launch, job.rows, 2 * job.pitch);
   TRY(cpu_reserve(launch, 0, job.batch * job.pitch * 8));
-  pool_run(launch->queue->pool, ceil_div(job.rows, job.grain), run_rows, &job);
+  cpu_run_tasks(launch, ceil_div(job.rows, job.grain), run_rows, &job);
   return NULL;
 }
 

@@ -56,7 +56,7 @@ static status *run(cpu_launch *launch) {
       min64(round_up(ceil_div(job.rows, 2L * pool_threads(launch->queue->pool)), 7), BLOCK_ROWS);
   TRY(cpu_reserve(launch, walk_bytes(&job.walk), BLOCK_ROWS * (PIECE * 4L + job.walk.taps * 8)));
   walk_start(&job.walk, launch->shared, details->fill);
-  pool_run(launch->queue->pool, ceil_div(job.rows, job.block_rows), run_block, &job);
+  cpu_run_tasks(launch, ceil_div(job.rows, job.block_rows), run_block, &job);
   return NULL;
 }
 

@@ -285,8 +285,8 @@ status *winograd_run(cpu_launch *launch) {
   lay_out(&(block){&job}, &layout);
   TRY(cpu_reserve(launch, walk_bytes(&job.walk), layout.size));
   walk_start(&job.walk, launch->shared, 0);
-  pool_run(launch->queue->pool, job.batches * job.line_blocks * job.segments * job.panel_groups,
-           run_block, &job);
+  cpu_run_tasks(launch, job.batches * job.line_blocks * job.segments * job.panel_groups, run_block,
+                &job);
   // An infinity, a NaN or a huge value spoils its whole tile, so then all is done again.
   return job.is_spoilt ? contract_directly(launch) : NULL;
 }

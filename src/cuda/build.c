@@ -14,6 +14,8 @@ typedef struct {
   gpu_constants constants;
   LIST(gpu_function *) functions;
   map by_pattern;
+  atomic_int compiled;
+  _Atomic(status *) stopped;
 } gpu_code;
 
 static const gpu_function *function_for(gpu_code *code, generated_kernel *generated) {
@@ -75,10 +77,13 @@ static void lay_out_table(arena *a, const plan_segment *s) {
 }
 
 static void compile_one(void *argument, int64_t task, int thread) {
-  (void)thread;
   gpu_code *code = argument;
+  if (!thread && !code->stopped)
+    code->stopped =
+        device_report(&code->gpu->base, "compiling kernels", code->compiled, code->functions.count);
   gpu_function *f = code->functions.items[task];
-  f->failure = compiler_run(&code->gpu->compiler, f->source, &f->binary);
+  if (!code->stopped) f->failure = compiler_run(&code->gpu->compiler, f->source, &f->binary);
+  code->compiled++;
 }
 
 // Products take the longest to compile, so they start first.
@@ -112,12 +117,14 @@ static void build_in_context(void *argument) {
   EACH(segment, p->segments) generate_segment(code, *segment);
   EACH(f, code->functions)
     (*f)->source = share_source(code->arena, (*f)->users.items, (*f)->users.count);
+  fail_on(device_report(&code->gpu->base, "packing weights", 0, 1));
   gpu_upload_constants(code->gpu, p, &code->constants);
   EACH(segment, p->segments) lay_out_table(code->arena, *segment);
   if (!code->functions.count) return;
   qsort((void *)code->functions.items, (size_t)code->functions.count, sizeof(gpu_function *),
         slowest_first);
   pool_run(code->constants.threads, code->functions.count, compile_one, code);
+  fail_on(code->stopped);
   EACH(f, code->functions) load_function(code->gpu, *f);
 }
 

@@ -84,4 +84,9 @@ bool needs_exact_arguments(sym x);
 // The same value in fewer instructions. If `rough`, it may round differently.
 sym cheapen(sym value, uint32_t moving, bool rough);
 
+// Whether it is a scatter whose updates may be combined in any order, by one instruction.
+static inline bool emit_is_atomic(const loop_kernel *k) {
+  return k->kind == IR_SCATTER && k->node->op == OP_IMAX && k->node->type == DTYPE_I64;
+}
+
 #endif

@@ -343,13 +343,18 @@ function_needs emit_stores(emitter *e, call_form form, const loop_kernel *k) {
                 form.lanes);
     text_printf(place_for(b, true), "s%d[lane] = %s;\n", at, value);
     if (k->kind == IR_SCATTER) text_printf(place_for(b, true), "if (%s < 0) continue;\n", address);
+    cost += sym_cost(cheaper);
+    if (emit_is_atomic(k)) {
+      text_printf(place_for(b, true), "if (wanted) atomicMax(element<%s>(%s, %s), s0[lane]);\n",
+                  type, buffer, address);
+      continue;
+    }
     if (k->kind == IR_SCATTER && k->node->op)
       text_printf(place_for(b, true), "s0[lane] = op_%s(load<%s, 1>(%s, %s)[0], s0[lane]);\n",
                   scalar_op_name(k->node->op), type, buffer, address);
     text_printf(packed ? &after : &b->inside,
                 "      if (wanted) save<%s, %d>(element<%s>(%s, %s), s%d%s);\n", type,
                 packed ? form.lanes : 1, type, buffer, address, at, packed ? "" : " + lane");
-    cost += sym_cost(cheaper);
   }
   return finish_function(f, "Store", cost, text_string(&after));
 }

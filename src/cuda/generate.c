@@ -35,7 +35,7 @@ static void generate_map(generator *g) {
   bool scatter = g->k->kind == IR_SCATTER;
   int lanes = scatter ? 1 : choose_lanes(g);
   sym length = g->extents.at[g->last];
-  emit_constant(&g->e, "SERIAL", scatter && g->k->node->op);
+  emit_constant(&g->e, "SERIAL", scatter && g->k->node->op && !emit_is_atomic(g->k));
   emit_seek(&g->e, "results", g->extents.at, 0, g->last + 1, lanes);
   emit_size(&g->e, "row_runs", sym_div(length, sym_int(length->pool, lanes)));
   emit_stores(&g->e, (call_form){g->last, lanes, innermost_row(g), 16}, g->k);

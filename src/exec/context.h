@@ -22,6 +22,7 @@ typedef struct {
   uint64_t steady_key;
   bool on_stream;
   void *stream;
+  stop_terms stop;
 } exec_call;
 
 typedef struct context context;
@@ -29,6 +30,8 @@ typedef struct context context;
 status *context_create(executable *e, context **result);
 void context_destroy(context *c);
 status *context_run(context *c, const exec_call *call);
+// Safe to call from any thread.
+void context_cancel(context *c);
 
 // between.c: what a caller may do between runs.
 status *context_wait(context *c);

@@ -17,12 +17,15 @@ static void let_go_of_files(const executable *e) {
 static void build(void *argument) {
   const build_job *job = argument;
   device *d = job->executable->device;
+  fail_on(device_report(d, "deriving sizes", 0, 1));
   ir_module *module = onnx_import(&job->result->arena, job->executable->model, job->witness);
   map_let_go(&module->named);
   let_go_of_files(job->executable);
+  fail_on(device_report(d, "fusing", 0, 1));
   if (!d->lowering.plain)
     passes_run(module, &(pass_options){d->head_multiple, d->largest_head, d->ordinal >= 0,
                                        executable_fold});
+  fail_on(device_report(d, "planning", 0, 1));
   loop_options lowering = d->lowering;
   lowering.steady_inputs = job->executable->steady_inputs;
   plan *p = plan_build(module, loop_lower(module, &lowering), (int)max64(d->lanes, 1));
@@ -64,7 +67,7 @@ status *executable_require(executable *e, int number, const witness *w) {
 
 // Sizes of 1 are common, so if the first variant assumes that an axis is not 1, the other is built
 // now. It may well be that the model can't take 1, which a call will then be told.
-static void build_for_one(executable *e) {
+static status *build_for_one(executable *e) {
   const ir_module *module = e->variants[0].plan->module;
   EACH(r, module->main->rules->list) {
     sym test = r->assumed && r->holds->kind == SYM_SUM ? r->holds->args[0] : r->holds;
@@ -73,9 +76,12 @@ static void build_for_one(executable *e) {
       continue;
     const sym_variable *axis = &module->pool->variables.items[test->args[0]->value.i];
     if (axis->input < 0) continue;
-    status_free(executable_require(e, 1, &(witness){&(observation){axis->key, {.i = 1}}, 1}));
-    return;
+    status *failure = executable_require(e, 1, &(witness){&(observation){axis->key, {.i = 1}}, 1});
+    if (failure && failure->code == STATUS_STOPPED) return failure;
+    status_free(failure);
+    break;
   }
+  return NULL;
 }
 
 status *executable_start(executable *e, const onnx_model *model, device *d) {
@@ -83,7 +89,7 @@ status *executable_start(executable *e, const onnx_model *model, device *d) {
   e->device = d;
   pthread_mutex_init(&e->building, NULL);
   TRY(executable_require(e, 0, NULL));
-  build_for_one(e);
+  TRY(build_for_one(e));
   e->built_ahead = e->count;
   return NULL;
 }

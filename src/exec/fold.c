@@ -29,8 +29,10 @@ static void run_alone(void *argument) {
   size_table_evaluate(&s->sizes, NULL, sizes);
   p->addresses[p->main->source->outputs.items[0]->id] = job->output;
   fail_on(job->cpu->functions->open(job->cpu, &job->queue));
-  fail_on(job->cpu->functions->launch(
-      job->queue, s, &(device_call){sizes, .addresses = (void *const *)p->addresses}));
+  fail_on(
+      job->cpu->functions->launch(job->queue, s,
+                                  &(device_call){sizes, .addresses = (void *const *)p->addresses,
+                                                 .stopper = &(stopper){.reason = 0}}));
 }
 
 status *executable_fold(ir_node *x, void *output) {

@@ -12,23 +12,31 @@ enum { GPU_ALIGNMENT = 16 };
 // memory.
 #define LARGE_BUFFER ((int64_t)16 << 20)
 
+static memory_budget *budget_of(const context *c) { return &c->executable->device->memory; }
+
 void block_free(context *c, block *b) {
   if (b->memory) c->device->free(c->queue, b->memory);
+  budget_return(budget_of(c), b->capacity);
   *b = (block){0};
+}
+
+static status *allocate_exactly(context *c, block *b, int64_t size) {
+  TRY(budget_take(budget_of(c), size));
+  void *memory = NULL;
+  status *failure = c->device->allocate(c->queue, (size_t)size, &memory);
+  if (failure) budget_return(budget_of(c), size);
+  *b = failure ? (block){0} : (block){memory, size, c->runs};
+  return failure;
 }
 
 // A block that has grown since an earlier run gets room to spare, so that lengths which creep
 // upwards seldom allocate.
 static status *block_allocate(context *c, block *b, int64_t size, bool has_grown) {
   int64_t roomy = size + (has_grown ? min64(size / 2, MOST_SLACK) : 0) + PLAN_ALIGNMENT;
-  void *memory = NULL;
-  status *failure = c->device->allocate(c->queue, (size_t)roomy, &memory);
-  if (failure) {
-    status_free(failure);
-    TRY(c->device->allocate(c->queue, (size_t)(roomy = max64(size, 1)), &memory));
-  }
-  *b = (block){memory, roomy, c->runs};
-  return NULL;
+  status *failure = allocate_exactly(c, b, roomy);
+  if (!failure || failure->code != STATUS_MEMORY) return failure;
+  status_free(failure);
+  return allocate_exactly(c, b, max64(size, 1));
 }
 
 status *block_reserve(context *c, block *b, int64_t size) {
@@ -80,6 +88,29 @@ static bool is_own_output(const context *c, const exec_tensor *t) {
     if (overlaps(t->data, bytes_of(t), held->memory, held->capacity)) return true;
   }
   return false;
+}
+
+bool run_reads_own_memory(const context *c) {
+  for (int k = 0; c->frame && k < c->executable->model->graph.inputs.count; k++)
+    if (is_own_output(c, &c->call->inputs[k])) return true;
+  return false;
+}
+
+void run_free_blocks(context *c) {
+  if (c->queue && c->device->trim) c->device->trim(c->queue);
+  block_free(c, &c->scratch);
+  for (int number = 0; number < MAX_VARIANTS && c->frames[number]; number++) {
+    frame *f = c->frames[number];
+    f->steady_key = 0;
+    for (int k = 0; k < f->plan->buffers; k++) block_free(c, &f->blocks[k]);
+    for (int k = 0; k < f->plan->programs; k++) block_free(c, &f->scratch[k]);
+    for (int k = 0; k < f->plan->segments.count; k++) block_free(c, &f->segments[k].kept);
+  }
+}
+
+void run_return_lent_bytes(context *c) {
+  budget_return(budget_of(c), c->lent_bytes);
+  c->lent_bytes = 0;
 }
 
 status *run_bind_inputs(context *c) {
@@ -180,7 +211,10 @@ static status *ask_for_output(context *c, const loop_buffer *b, bool *direct) {
   *t = (exec_tensor){b->type, b->shape.count, .on_device = call->outputs_on_device};
   memcpy(t->shape, c->frame->shapes[b->id], sizeof t->shape);
   if (!call->allocate) return NULL;
+  TRY(budget_take(budget_of(c), bytes_of(t)));
+  c->lent_bytes += bytes_of(t);
   t->data = call->allocate(call->user, k, (size_t)bytes_of(t));
+  c->was_refused = !t->data;
   if (!t->data)
     return status_new(STATUS_MEMORY, "out of memory: output %s needs %lld bytes",
                       c->executable->model->graph.outputs.items[k].name, (long long)bytes_of(t));

@@ -41,6 +41,7 @@ static void add_costs(const frame *f, const plan_segment *s) {
 static status *run_segment(context *c, const plan_program *program, const plan_segment *s) {
   frame *f = c->frame;
   segment_state *state = &f->segments[s->id];
+  if (stop_poll(&c->stopper)) return stop_status(&c->stopper);
   TRY(run_check_rules(c->executable->model, c->call, f->plan, s, f->variables, state->sizes));
   bool is_first = s == f->plan->main->segments.items;
   if (is_first) TRY(run_bind_inputs(c));
@@ -51,7 +52,8 @@ static status *run_segment(context *c, const plan_program *program, const plan_s
                       f->addresses,
                       &state->device_state,
                       c->call->profile ? state->seconds : NULL,
-                      state->in_order};
+                      state->in_order,
+                      &c->stopper};
   if (s->stage->kernels.count) TRY(c->device->launch(c->queue, s, &call));
   if (c->call->profile) add_costs(f, s);
   EACH(step, s->controls) {
@@ -138,7 +140,7 @@ static status *enter_frame(context *c, int number) {
   return NULL;
 }
 
-static status *attempt_run(search *s, int number) {
+static status *run_variant(search *s, int number) {
   context *c = s->user;
   TRY(enter_frame(c, number));
   s->variables = c->frame->variables;
@@ -156,9 +158,28 @@ static status *attempt_run(search *s, int number) {
   return failure ? failure : bad_index;
 }
 
-static status *run_on_stream(context *c, search *s) {
+static status *attempt_run(search *s, int number) {
+  status *failure = run_variant(s, number);
+  run_return_lent_bytes(s->user);
+  return failure;
+}
+
+// What earlier runs left may be in this one's way, and what this one leaves may be in others'.
+static status *run_within_memory(context *c) {
+  c->was_refused = false;
+  bool may_repeat = c->runs > 1, may_free = !run_reads_own_memory(c);
+  for (;; may_repeat = false) {
+    status *failure = run_find_variant(&(search){c->executable, c->call, attempt_run, c});
+    if (!failure || failure->code != STATUS_MEMORY || !may_free) return failure;
+    run_free_blocks(c);
+    if (!may_repeat || c->was_refused) return failure;
+    status_free(failure);
+  }
+}
+
+static status *run_on_stream(context *c) {
   TRY(c->device->borrow_stream(c->queue, c->call->stream));
-  status *failure = run_find_variant(s);
+  status *failure = run_within_memory(c);
   bool bad_index;
   status *lost = c->device->return_stream(c->queue, &bad_index);
   c->unwaited = true;
@@ -172,11 +193,13 @@ status *context_run(context *c, const exec_call *call) {
   if (c->device->enter) TRY(c->device->enter(c->queue));
   c->call = call;
   c->runs++;
-  search s = {c->executable, call, attempt_run, c};
-  status *failure = borrows_stream(c) ? run_on_stream(c, &s) : run_find_variant(&s);
+  stop_begin(&c->stopper, call->stop);
+  status *failure = borrows_stream(c) ? run_on_stream(c) : run_within_memory(c);
   if (c->device->leave) c->device->leave(c->queue);
   return failure;
 }
+
+void context_cancel(context *c) { stop_cancel(&c->stopper); }
 
 status *context_create(executable *e, context **result) {
   context *c = calloc(1, sizeof *c);
@@ -193,12 +216,8 @@ status *context_create(executable *e, context **result) {
 }
 
 static void free_frame(context *c, frame *f) {
-  for (int k = 0; k < f->plan->buffers; k++) block_free(c, &f->blocks[k]);
-  for (int k = 0; k < f->plan->programs; k++) block_free(c, &f->scratch[k]);
-  for (int k = 0; k < f->plan->segments.count; k++) {
-    block_free(c, &f->segments[k].kept);
+  for (int k = 0; k < f->plan->segments.count; k++)
     if (f->segments[k].device_state) c->device->forget(c->queue, f->segments[k].device_state);
-  }
   arena_free(&f->arena);
   free(f);
 }
@@ -207,9 +226,9 @@ void context_destroy(context *c) {
   if (!c) return;
   if (c->unwaited) status_free(context_wait(c));
   status *failure = c->queue && c->device->enter ? c->device->enter(c->queue) : NULL;
+  run_free_blocks(c);
   for (int k = 0; k < MAX_VARIANTS; k++)
     if (c->frames[k]) free_frame(c, c->frames[k]);
-  block_free(c, &c->scratch);
   if (c->queue && c->device->leave && !failure) c->device->leave(c->queue);
   status_free(failure);
   if (c->queue) c->device->close(c->queue);

@@ -54,8 +54,11 @@ struct context {
   frame *frame; // of the run in progress, or the last
   const exec_call *call;
   uint64_t runs;
-  bool unwaited;       // whether an earlier run may still be running
-  block scratch;       // of every variant's main program
+  stopper stopper;
+  int64_t lent_bytes; // of this run's outputs in the caller's memory, which count against the limit
+  bool was_refused;   // memory for an output, by the caller
+  bool unwaited;      // whether an earlier run may still be running
+  block scratch;      // of every variant's main program
   block *host_outputs; // in host memory, for a GPU
 };
 
@@ -64,6 +67,10 @@ status *block_reserve(context *c, block *b, int64_t size);
 // The same, keeping the first `used` bytes.
 status *block_extend(context *c, block *b, int64_t used, int64_t size);
 void block_free(context *c, block *b);
+void run_free_blocks(context *c);
+// Whether an input is an output of the last run.
+bool run_reads_own_memory(const context *c);
+void run_return_lent_bytes(context *c);
 status *run_copy(context *c, void *to, const void *from, int64_t size, copy_kind kind);
 status *run_bind_inputs(context *c);
 status *run_place(context *c, const plan_program *program, const plan_segment *s);

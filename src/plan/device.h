@@ -2,6 +2,8 @@
 #ifndef PLIANT_PLAN_DEVICE_H
 #define PLIANT_PLAN_DEVICE_H
 
+#include "base/budget.h"
+#include "base/stop.h"
 #include "plan/plan.h"
 
 typedef enum { PRECISION_FP32, PRECISION_TF32, PRECISION_FP16, PRECISION_BF16 } precision;
@@ -18,12 +20,13 @@ typedef struct {
   void **state;           // the device's, for this segment on this queue; starts as NULL
   double *seconds; // if not NULL, the kernels run one at a time, and each one's time is added here
   bool in_order;   // whether the buffers are placed such that no kernel may run beside another
+  stopper *stopper;
 } device_call;
 
 typedef struct device device;
 
-// `release`, `enter`, `leave`, `follow_others`, `prepare`, `forget` and those on streams may be
-// NULL.
+// `release`, `enter`, `leave`, `follow_others`, `prepare`, `forget`, `trim` and those on streams
+// may be NULL.
 typedef struct {
   // Compiles every segment, and sets the constants' addresses. Runs under arena_try, so it sets
   // `*code` before it can fail. `release` frees that; what is in the plan's arena needs no freeing.
@@ -47,6 +50,8 @@ typedef struct {
   status *(*allocate)(device_queue *queue, size_t size, void **memory);
   // Waits for the work that may still use the memory.
   void (*free)(device_queue *queue, void *memory);
+  // Frees the memory that kernels work in.
+  void (*trim)(device_queue *queue);
   // Copies and launches run in order. Host memory may be used again as soon as a copy returns.
   status *(*copy)(device_queue *queue, void *to, const void *from, size_t size, copy_kind kind);
   // Does ahead of time what a segment's first launch on this queue would.
@@ -70,6 +75,17 @@ struct device {
   int head_multiple, largest_head; // of the attention that it can fuse
   int lanes;                       // how many kernels it may run side by side, if more than one
   device_ceilings ceilings;
+  memory_budget memory; // of runs
+  // While the engine loads, or NULL:
+  bool (*progress)(void *user, const char *step, int done, int total);
+  void *user;
 };
+
+// Tells whoever watches how far a build has come. Fails if they want it stopped.
+static inline status *device_report(const device *d, const char *step, int done, int total) {
+  return !d->progress || d->progress(d->user, step, done, total)
+             ? NULL
+             : status_new(STATUS_STOPPED, "loading was cancelled");
+}
 
 #endif

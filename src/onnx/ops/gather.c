@@ -80,8 +80,10 @@ static ir_node *scatter(op_context *c) {
     op_same(c, updates->shape.at[k], domain.at[k], "has {} updates for {} places");
   scalar_op op = ops[op_choice(c, "reduction", names)];
   ir_axes position = ir_positions(&domain, x->shape.count);
-  return ir_scatter(x, op ? op_for_type(op, x->type) : op, &domain, &index,
-                    ir_at(updates, &position));
+  ir_node *y =
+      ir_scatter(x, op ? op_for_type(op, x->type) : op, &domain, &index, ir_at(updates, &position));
+  y->may_collide = true;
+  return y;
 }
 
 // A running count says where each position goes.

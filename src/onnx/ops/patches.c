@@ -89,9 +89,10 @@ static ir_node *max_unpool(op_context *c) {
   }
   sym size = ir_size(c->pool, &shape),
       place = op_checked(c, 1, ir_at(indices, &source), size, ir_size(c->pool, &x->shape));
-  return ir_reshape(ir_scatter(op_zeros(c, x->type, AXES(size)), OP_NONE, &x->shape, AXES(place),
-                               ir_at(x, &source)),
-                    &shape);
+  ir_node *flat = ir_scatter(op_zeros(c, x->type, AXES(size)), OP_NONE, &x->shape, AXES(place),
+                             ir_at(x, &source));
+  flat->may_collide = true;
+  return ir_reshape(flat, &shape);
 }
 
 const op_row patches_ops[] = {

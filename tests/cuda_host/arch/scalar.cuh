@@ -61,7 +61,7 @@ inline void wait_for_leaders() {}
 inline float widen_half(uint16_t x) { return half_to_float(x); }
 inline uint16_t round_to_half(float x) { return half_from_float(x); }
 inline uint64_t nanoseconds() { return host->nanoseconds(); }
-inline void atomicMax(uint64_t *most, uint64_t x) { *most = x > *most ? x : *most; }
+template <class T> void atomicMax(T *most, T x) { *most = x > *most ? x : *most; }
 inline void load_shared_by_blocks(float (&x)[4], const void *from) { memcpy(x, from, sizeof x); }
 
 inline uint32_t count_arrival(uint32_t *counter, uint32_t last) {

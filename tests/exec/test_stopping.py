@@ -1,0 +1,133 @@
+"""A timeout, a cancel or Ctrl-C ends a run, and the engine still works."""
+
+import contextlib
+import os
+import pty
+import re
+import signal
+import subprocess
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import BUILD, assert_close, command, model, normal, oracle
+
+import pliant
+from pliant import _progress
+
+LOOP = model(
+    "float[4] x, int64 trips",
+    "y = Loop(trips, always, x) <body = b (int64 i, bool go, float[4] v) => (bool on, float[4] w)"
+    " { on = Identity(go) w = Cos(v) }>",
+    always=True,
+)
+ENDLESS = {"x": normal(4), "trips": np.array(2**62)}
+BRIEF = {"x": normal(4), "trips": np.array(3)}
+
+
+def assert_stops(engine, inputs, error, message, **options):
+    start = time.monotonic()
+    with pytest.raises(error, match=message):
+        engine.run(inputs, **options)
+    assert time.monotonic() - start < 10
+
+
+def test_a_timeout_stops_an_endless_loop(device):
+    engine = pliant.load(LOOP, device)
+    assert_stops(engine, ENDLESS, pliant.Stopped, r"timeout of 0\.05 s", timeout=0.05)
+    assert_close(engine.run(BRIEF, timeout=60), oracle(LOOP)(BRIEF))
+
+
+def test_another_thread_can_cancel(device):
+    engine, cancel = pliant.load(LOOP, device), threading.Event()
+    threading.Timer(0.05, cancel.set).start()
+    assert_stops(engine, ENDLESS, pliant.Stopped, "cancelled", cancel=cancel)
+    assert_stops(engine, BRIEF, pliant.Stopped, "cancelled", cancel=cancel)
+    assert_close(engine.run(BRIEF), oracle(LOOP)(BRIEF))
+
+
+def test_ctrl_c_stops_a_run(device):
+    engine = pliant.load(LOOP, device)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
+    assert_stops(engine, ENDLESS, KeyboardInterrupt, None)
+    signal.signal(signal.SIGINT, before)
+    assert_close(engine.run(BRIEF), oracle(LOOP)(BRIEF))
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "k = Transpose<perm=[0,2,1]>(x) s = MatMul(x, k) p = Softmax(s) y = MatMul(p, x)",
+        "k = Transpose<perm=[2,1,0]>(x) j = Transpose<perm=[2,0,1]>(x) d = Sub(k, j) e = Sin(d)"
+        " y = ReduceSum(e, last)",
+    ],
+    ids=["attention", "sums"],
+)
+def test_a_timeout_stops_one_long_kernel_on_the_cpu(body, threads):
+    data = model("float[1, T, 16] x", body, last=[2])
+    engine = pliant.load(data, "cpu", threads=threads)
+    assert_stops(engine, {"x": normal(1, 300_000, 16)}, pliant.Stopped, "timeout", timeout=0.05)
+    assert_close(engine.run({"x": normal(1, 9, 16)}), oracle(data)({"x": normal(1, 9, 16)}))
+
+
+@pytest.mark.parametrize("timeout", [0, -1, float("nan")])
+def test_a_timeout_must_be_positive(timeout):
+    with pytest.raises(pliant.Error, match="must be above 0"):
+        pliant.load(LOOP, "cpu").run(BRIEF, timeout=timeout)
+
+
+def test_the_command_takes_a_timeout(tmp_path):
+    (tmp_path / "m.onnx").write_bytes(LOOP)
+    inputs = ["-i", "x=4", "-i", f"trips={2**62}", "--device", "cpu"]
+    result = command("run", tmp_path / "m.onnx", *inputs, "--timeout", "0.05", "--seed", "1")
+    assert result.returncode == 1 and "timeout of 0.05 s" in result.stderr
+
+
+def test_an_exception_stops_loading_at_any_step(device, monkeypatch):
+    data = model("float[T, 8] x", "h = MatMul(x, w) y = Softmax(h)", w=normal(8, 8))
+    steps = []
+
+    def load(stop_at):
+        def watch(step, done, total):
+            steps.append(step)
+            assert 0 <= done < total
+            if len(steps) > stop_at:
+                raise KeyboardInterrupt
+
+        steps.clear()
+        monkeypatch.setattr(_progress, "display", lambda: contextlib.nullcontext(watch))
+        return pliant.load(data, device)
+
+    load(1000)
+    assert "packing weights" in steps and ("compiling kernels" in steps) == (device == "cuda")
+    for stop_at in range(5):
+        with pytest.raises(KeyboardInterrupt):
+            load(stop_at)
+        assert len(steps) == stop_at + 1
+
+
+def test_a_long_build_shows_progress_only_on_a_terminal(tmp_path):
+    body = " ".join(f"h{k + 1} = Softmax(h{k})" for k in range(3000))
+    (tmp_path / "m.onnx").write_bytes(model("float[T, 8] h0", body, "h3000"))
+    line = [BUILD / "pliant", "inspect", tmp_path / "m.onnx", "--device", "cpu"]
+
+    def run_slowly(stderr):
+        """It is held for over a second once it has opened the model."""
+        with subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=stderr) as process:
+            while "m.onnx" not in Path(f"/proc/{process.pid}/maps").read_text():
+                assert process.poll() is None
+            process.send_signal(signal.SIGSTOP)
+            time.sleep(1.1)
+            process.send_signal(signal.SIGCONT)
+
+    for reader, writer in [pty.openpty(), os.pipe()]:
+        run_slowly(writer)
+        shown = os.read(reader, 1 << 16)
+        assert bool(re.search(rb"\d s: .*\r\x1b\[Kdevice", shown)) == os.isatty(writer)
+        assert (b"\x1b" in shown) == os.isatty(writer)
+        os.close(reader)
+        os.close(writer)
