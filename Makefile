@@ -8,9 +8,10 @@ C_FILES = $(shell find include src python tests examples -name '*.[ch]' -o -name
 build = $(VENV)/bin/cmake -S . -B build/$(1) -G Ninja --log-level=WARNING -DPLIANT_PYTHON=ON \
 	-DPython_EXECUTABLE=$(VENV)/bin/python $(2) && $(VENV)/bin/cmake --build build/$(1)
 using = PLIANT_BUILD=$(CURDIR)/build/$(1) PYTHONPATH=$(CURDIR)/build/$(1)/python:$(CURDIR)/tools
+comma := ,
 DEVELOP := -DPLIANT_TESTS=ON -DPLIANT_WERROR=ON -DCMAKE_C_FLAGS=-g
 
-.PHONY: all demo develop test models test-models test-sanitizers test-arm test-install bench bench-gpu \
+.PHONY: all demo develop test models test-models test-sanitizers test-threads test-arm test-install bench bench-gpu \
 	lint format clean
 .PRECIOUS: $(VENV)/%.installed
 
@@ -38,11 +39,16 @@ test-models: develop models
 
 # Python itself leaks, so leaks are looked for in the C tests and in the command.
 test-sanitizers: develop
-	$(call build,sanitize,$(DEVELOP) -DPLIANT_SANITIZE=ON -DCMAKE_BUILD_TYPE=RelWithDebInfo)
+	$(call build,sanitize,$(DEVELOP) -DPLIANT_SANITIZE=address$(comma)undefined -DCMAKE_BUILD_TYPE=RelWithDebInfo)
 	$(VENV)/bin/ctest --test-dir build/sanitize --output-on-failure
 	$(call using,sanitize) ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:exitcode=99 \
 	LD_PRELOAD="$$(cc -print-file-name=libasan.so) $$(cc -print-file-name=libstdc++.so)" \
 	python -m pytest -q -n auto --maxprocesses 4
+
+test-threads: develop
+	$(call build,threads,$(DEVELOP) -DPLIANT_SANITIZE=thread -DCMAKE_BUILD_TYPE=Debug) \
+		--target threads fake_cuda fake_nvrtc
+	$(call using,dev) PLIANT_BUILD=$(CURDIR)/build/threads python -m pytest -q tests/stress -k threads
 
 test-arm: develop
 	tools/prerequisites.sh arm

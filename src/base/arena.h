@@ -40,6 +40,12 @@ static inline void fail_on(status *s) {
   if (s) fail_with(s);
 }
 
+// For an error that is to be taken as an answer about the model, which a lack of memory is not.
+static inline status *fail_on_memory(status *s) {
+  if (s && s->code == STATUS_MEMORY) fail_with(s);
+  return s;
+}
+
 // Zeroed and never NULL. Aligned to 16 bytes, and to 64 from 1 KiB up.
 void *arena_alloc(arena *a, size_t count, size_t size) __attribute__((returns_nonnull));
 void *arena_copy(arena *a, const void *data, size_t count, size_t size)

@@ -11,7 +11,8 @@
 #include <unistd.h>
 
 static status *io_error(const char *verb, const char *path) {
-  return status_new(STATUS_IO, "cannot %s %s: %s", verb, path, strerror(errno));
+  return status_new(errno == ENOMEM ? STATUS_MEMORY : STATUS_IO, "cannot %s %s: %s", verb, path,
+                    strerror(errno));
 }
 
 static status *map_open_file(int fd, const char *path, bytes *contents, struct stat *info) {

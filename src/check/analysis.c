@@ -301,6 +301,6 @@ static void analyse(void *argument) {
 
 analysis *analysis_try(arena *a, const onnx_model *model, const uint32_t *freed) {
   attempt t = {a, model, freed};
-  status_free(arena_try(analyse, &t));
+  status_free(fail_on_memory(arena_try(analyse, &t)));
   return t.result && t.result->module->main->outputs.count ? t.result : NULL;
 }

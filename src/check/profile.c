@@ -121,6 +121,7 @@ typedef struct {
 // The run's own refusal, taken apart into the problem and its suggestion.
 static void report_refusal(trial *t, const char *corner, status *refusal) {
   arena *a = t->report->arena;
+  fail_on_memory(refusal);
   char *message = arena_printf(a, "%s can't run: %s", corner, refusal->message),
        *suggestion = strstr(message, "\n  try: ");
   status_free(refusal);

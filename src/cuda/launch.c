@@ -76,9 +76,13 @@ static cu_handle setup_stream(const gpu_queue *q) {
 static status *make_workspaces(gpu_queue *q, const gpu_segment *segment) {
   EACH(entry, segment->table) {
     if (entry->kind != ENTRY_WORKSPACE || q->workspaces[entry->number]) continue;
-    TRY(gpu_allocate(q->gpu, WORKSPACE_BYTES, &q->workspaces[entry->number]));
-    TRY(CU(&q->gpu->cu, MemsetD8Async, q->workspaces[entry->number], 0,
-           WORKSPACE_BYTES - SPLIT_BYTES, setup_stream(q)));
+    void *memory;
+    TRY(gpu_allocate(q->gpu, WORKSPACE_BYTES, &memory));
+    status *failure =
+        CU(&q->gpu->cu, MemsetD8Async, memory, 0, WORKSPACE_BYTES - SPLIT_BYTES, setup_stream(q));
+    if (failure) q->gpu->cu.MemFree(memory);
+    TRY(failure);
+    q->workspaces[entry->number] = memory;
   }
   return NULL;
 }

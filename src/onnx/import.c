@@ -174,7 +174,7 @@ ir_module *onnx_import(arena *a, const onnx_model *model, const witness *w) {
     module->sites.count = 0;
     module->main = ir_graph_new(module, rules);
     scope top = {.graph = module->main, .model = model, .random_key = module->seed};
-    status *failure = arena_try(import_main, &top);
+    status *failure = fail_on_memory(arena_try(import_main, &top));
     module->named = top.values;
     bool again = rules->facts != facts && round < MAX_ROUNDS;
     if (failure && failure->code != STATUS_ASSUMPTION && !again) fail_with(failure);

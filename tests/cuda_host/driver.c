@@ -22,6 +22,7 @@ enum {
   INVALID_CONTEXT = 201,
   NOT_READY = 600,
   CAPTURE_UNSUPPORTED = 900,
+  UNKNOWN = 999,
   PAGE = 4096,
   MOST_ALLOCATIONS = 4096,
   MOST_NODES = 2048,
@@ -31,6 +32,7 @@ enum {
 // For tests to read and set.
 atomic_int fake_cuda_graphs_made, fake_cuda_kernels_reordered, fake_cuda_live_objects;
 atomic_int fake_cuda_waits, fake_cuda_allocations;
+atomic_int fake_cuda_calls_left;       // the call that takes it from 1 to 0 fails
 _Atomic(void *) fake_cuda_last_stream; // that a graph was launched on
 int fake_cuda_capability = 90;
 size_t fake_cuda_largest_allocation = (size_t)1 << 30;
@@ -58,12 +60,19 @@ typedef struct {
 static allocation allocations[MOST_ALLOCATIONS];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local int context_depth, capture_mode;
+static _Thread_local bool was_denied_context; // memory can be freed even then
 static _Thread_local void *capture_stream;
 static _Thread_local graph *captured;
 
 static bool is_capturing(const void *stream) { return captured && stream == capture_stream; }
 
+// A call that undoes something reports a fault only once it has done its work.
+static int fault(void) { return --fake_cuda_calls_left ? 0 : UNKNOWN; }
+
+#define MAY_FAIL \
+  if (fault()) return UNKNOWN
 #define NEEDS_CONTEXT \
+  MAY_FAIL;           \
   if (!context_depth) return INVALID_CONTEXT
 
 static void protect_all(int protection) {
@@ -99,28 +108,37 @@ static int create(void **object, size_t size) {
 static int destroy(void *object) {
   fake_cuda_live_objects--;
   free(object);
-  return 0;
+  return fault();
 }
 
 static int give(int *to, int value) {
+  MAY_FAIL;
   *to = value;
   return 0;
 }
 
 // The real NVRTC asks for this to reach the driver's cache, and does without.
 int cuGetExportTable(void) { return INVALID_VALUE; }
-int cuInit(unsigned flags) { return flags ? INVALID_VALUE : 0; }
+int cuInit(unsigned flags) { return flags ? INVALID_VALUE : fault(); }
 int cuDriverGetVersion(int *version) { return give(version, 13000); }
 int cuDeviceGetCount(int *count) { return give(count, 1); }
 int cuDeviceGet(int *device, int ordinal) { return give(device, ordinal); }
 int cuDeviceGetName(char *name, int size, int device) {
+  MAY_FAIL;
   return snprintf(name, (size_t)size, "host GPU %d", device) < 0;
 }
 int cuDevicePrimaryCtxRetain(void **context, int device) {
+  MAY_FAIL;
   return !(*context = &allocations[device]);
 }
-int cuCtxPushCurrent_v2(void *context) { return context && ++context_depth ? 0 : INVALID_CONTEXT; }
-int cuCtxPopCurrent_v2(void **context) { return context && context_depth-- ? 0 : INVALID_CONTEXT; }
+int cuCtxPushCurrent_v2(void *context) {
+  was_denied_context = fault();
+  if (was_denied_context) return UNKNOWN;
+  return context && ++context_depth ? 0 : INVALID_CONTEXT;
+}
+int cuCtxPopCurrent_v2(void **context) {
+  return context && context_depth-- ? fault() : INVALID_CONTEXT;
+}
 int cuCtxGetDevice(int *device) { return context_depth ? give(device, 0) : INVALID_CONTEXT; }
 int cuGetErrorString(int error, const char **text) {
   return !(*text = error == INVALID_CONTEXT ? "invalid context" : "invalid value");
@@ -162,14 +180,14 @@ int cuMemAlloc_v2(void **memory, size_t size) {
 }
 
 int cuMemFree_v2(void *memory) {
-  NEEDS_CONTEXT;
+  if (!context_depth && !was_denied_context) return INVALID_CONTEXT;
   open_memory();
   allocation *a = find(memory, 1);
   if (!a || a->memory != memory) abort();
   munmap(a->pages, a->page_bytes + PAGE);
   a->pages = NULL;
   fake_cuda_live_objects--;
-  return close_memory(0);
+  return close_memory(fault());
 }
 
 static int copy(void *to, const void *from, size_t size, bool to_device, bool from_device) {
@@ -202,7 +220,10 @@ int cuMemsetD8Async(void *to, unsigned char value, size_t size, void *stream) {
   open_memory();
   return close_memory(find(to, size) ? !memset(to, value, size) : INVALID_VALUE);
 }
-int cuStreamQuery(void *stream) { return NOT_READY; }
+int cuStreamQuery(void *stream) {
+  MAY_FAIL;
+  return NOT_READY;
+}
 int cuStreamIsCapturing(void *stream, int *result) { return give(result, is_capturing(stream)); }
 int cuThreadExchangeStreamCaptureMode(int *mode) {
   int before = capture_mode;
@@ -219,12 +240,17 @@ int cuStreamSynchronize(void *stream) {
   return is_capturing(stream) ? CAPTURE_UNSUPPORTED : 0;
 }
 int cuStreamWaitEvent(void *stream, void *event, unsigned flags) {
+  MAY_FAIL;
   return is_capturing(stream) ? CAPTURE_UNSUPPORTED : !event;
 }
 int cuEventCreate(void **event, unsigned flags) { return create(event, 1); }
 int cuEventDestroy_v2(void *event) { return destroy(event); }
-int cuEventRecord(void *event, void *stream) { return !event; }
+int cuEventRecord(void *event, void *stream) {
+  MAY_FAIL;
+  return !event;
+}
 int cuFuncSetAttribute(void *function, int attribute, int value) {
+  MAY_FAIL;
   return attribute == CU_DYNAMIC_SHARED_BYTES && value > most_shared_bytes() - 1024;
 }
 int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, void *function, int threads,
@@ -247,10 +273,11 @@ int cuModuleLoadData(void **module, const char *image) {
 
 int cuModuleUnload(void *module) {
   fake_cuda_live_objects--;
-  return dlclose(module);
+  return dlclose(module) || fault();
 }
 
 int cuModuleGetFunction(void **function, void *module, const char *name) {
+  MAY_FAIL;
   return !(*function = module) || strcmp(name, "kernel") != 0;
 }
 
@@ -274,6 +301,7 @@ int cuGraphDestroy(graph *g) {
 
 int cuGraphAddKernelNode(void **node, graph *g, const void **after, size_t count,
                          const cu_kernel_node *n) {
+  MAY_FAIL;
   if (g->count == MOST_NODES) return INVALID_VALUE;
   launch *l = *node = &g->launches[g->count++];
   l->node = *n;
@@ -285,6 +313,7 @@ int cuGraphAddKernelNode(void **node, graph *g, const void **after, size_t count
 
 int cuGraphAddDependencies_v2(graph *g, launch *const *from, launch *const *to, const cu_edge *edge,
                               size_t count) {
+  MAY_FAIL;
   (*to)->leaders[(*to)->leader_count++] = (int)(*from - g->launches);
   return fake_cuda_capability < 90 ? INVALID_VALUE : 0;
 }
@@ -313,6 +342,7 @@ int cuGraphInstantiate_v2(graph **copy, const graph *g, void **failed, char *log
 int cuGraphExecDestroy(graph *g) { return cuGraphDestroy(g); }
 
 int cuGraphLaunch(const graph *g, void *stream) {
+  MAY_FAIL;
   int result = is_capturing(stream) ? CAPTURE_UNSUPPORTED : 0;
   fake_cuda_last_stream = stream;
   for (const launch *l = g->launches; l < g->launches + g->count && !result; l++)
