@@ -173,6 +173,16 @@ static status *find_ceilings(gpu *g, int capability) {
   return NULL;
 }
 
+// A program that has made a context of its own, as PyCUDA's do, has its streams and memory there.
+// Attaching keeps that context alive for an engine that is freed after the program lets it go.
+static status *take_current_context(gpu *g) {
+  cu_handle current;
+  TRY(CU(&g->cu, CtxGetCurrent, &current));
+  if (!current || current == g->context) return NULL;
+  g->context = current;
+  return g->cu.CtxAttach ? CU(&g->cu, CtxAttach, &current, 0) : NULL;
+}
+
 static status *start(gpu *g, int ordinal) {
   const driver *cu = &g->cu;
   int count, major, minor;
@@ -214,6 +224,7 @@ status *cuda_open(int ordinal, precision p, device **result) {
                      .head_multiple = 8, .lanes = MOST_LANES};
   g->target.precision = p;
   status *failure = start(g, ordinal);
+  if (!failure && ordinal == CUDA_CURRENT) failure = take_current_context(g);
   if (failure) destroy(&g->base);
   *result = failure ? NULL : &g->base;
   return status_within(failure, "CUDA is not usable");

@@ -50,6 +50,7 @@ enum {
   X(DevicePrimaryCtxRetain, "", (cu_handle *, int))                                              \
   X(CtxPushCurrent, "_v2", (cu_handle))                                                          \
   X(CtxPopCurrent, "_v2", (cu_handle *))                                                         \
+  X(CtxGetCurrent, "", (cu_handle *))                                                            \
   X(CtxGetDevice, "", (int *))                                                                   \
   X(MemAlloc, "_v2", (void **, size_t))                                                          \
   X(MemFree, "_v2", (void *))                                                                    \
@@ -85,8 +86,9 @@ enum {
   X(GraphExecDestroy, "", (cu_handle))                                                           \
   X(GraphLaunch, "", (cu_handle, cu_handle))
 
-// NULL with a driver older than 11.1, and than 12.3.
+// NULL with a driver that has dropped the first, or is older than 11.1, and than 12.3.
 #define OPTIONAL_DRIVER_FUNCTIONS(X)         \
+  X(CtxAttach, "", (cu_handle *, unsigned))  \
   X(GraphUpload, "", (cu_handle, cu_handle)) \
   X(GraphAddDependencies, "_v2",             \
     (cu_handle, const cu_handle *, const cu_handle *, const cu_edge *, size_t))

@@ -20,12 +20,14 @@
 enum {
   INVALID_VALUE = 1,
   INVALID_CONTEXT = 201,
+  INVALID_HANDLE = 400,
   NOT_READY = 600,
   CAPTURE_UNSUPPORTED = 900,
   PAGE = 4096,
   MOST_ALLOCATIONS = 4096,
   MOST_NODES = 2048,
   MOST_LEADERS = 8,
+  MOST_CONTEXTS = 64,
 };
 
 // For tests to read and set.
@@ -58,7 +60,7 @@ typedef struct {
 static allocation allocations[MOST_ALLOCATIONS];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local int context_depth, capture_mode;
-static _Thread_local void *capture_stream;
+static _Thread_local void *capture_stream, *contexts[MOST_CONTEXTS];
 static _Thread_local graph *captured;
 
 static bool is_capturing(const void *stream) { return captured && stream == capture_stream; }
@@ -96,6 +98,13 @@ static int create(void **object, size_t size) {
   return !(*object = calloc(1, size));
 }
 
+// A stream or an event holds the context that it was made in.
+static int create_in_context(void **object) {
+  int result = create(object, sizeof(void *));
+  if (!result) *(void **)*object = contexts[context_depth];
+  return result;
+}
+
 static int destroy(void *object) {
   fake_cuda_live_objects--;
   free(object);
@@ -119,7 +128,24 @@ int cuDeviceGetName(char *name, int size, int device) {
 int cuDevicePrimaryCtxRetain(void **context, int device) {
   return !(*context = &allocations[device]);
 }
-int cuCtxPushCurrent_v2(void *context) { return context && ++context_depth ? 0 : INVALID_CONTEXT; }
+int cuCtxPushCurrent_v2(void *context) {
+  if (!context || context_depth == MOST_CONTEXTS - 1) return INVALID_CONTEXT;
+  contexts[++context_depth] = context;
+  return 0;
+}
+int cuCtxCreate_v2(void **context, unsigned flags, int device) {
+  return flags ? INVALID_VALUE : cuCtxPushCurrent_v2(*context = &allocations[device + 1]);
+}
+int cuCtxGetCurrent(void **context) {
+  *context = contexts[context_depth];
+  return 0;
+}
+int cuCtxAttach(void **context, unsigned flags) {
+  NEEDS_CONTEXT;
+  return flags ? INVALID_VALUE : cuCtxGetCurrent(context);
+}
+int cuCtxDetach(void *context) { return context == contexts[context_depth] ? 0 : INVALID_CONTEXT; }
+int cuCtxSynchronize(void) { return context_depth ? 0 : INVALID_CONTEXT; }
 int cuCtxPopCurrent_v2(void **context) { return context && context_depth-- ? 0 : INVALID_CONTEXT; }
 int cuCtxGetDevice(int *device) { return context_depth ? give(device, 0) : INVALID_CONTEXT; }
 int cuGetErrorString(int error, const char **text) {
@@ -211,7 +237,7 @@ int cuThreadExchangeStreamCaptureMode(int *mode) {
 }
 int cuMemHostAlloc(void **memory, size_t size, unsigned flags) { return create(memory, size); }
 int cuMemFreeHost(void *memory) { return destroy(memory); }
-int cuStreamCreate(void **stream, unsigned flags) { return create(stream, 1); }
+int cuStreamCreate(void **stream, unsigned flags) { return create_in_context(stream); }
 int cuStreamDestroy_v2(void *stream) { return destroy(stream); }
 int cuStreamSynchronize(void *stream) {
   NEEDS_CONTEXT;
@@ -221,9 +247,12 @@ int cuStreamSynchronize(void *stream) {
 int cuStreamWaitEvent(void *stream, void *event, unsigned flags) {
   return is_capturing(stream) ? CAPTURE_UNSUPPORTED : !event;
 }
-int cuEventCreate(void **event, unsigned flags) { return create(event, 1); }
+int cuEventCreate(void **event, unsigned flags) { return create_in_context(event); }
 int cuEventDestroy_v2(void *event) { return destroy(event); }
-int cuEventRecord(void *event, void *stream) { return !event; }
+int cuEventRecord(void **event, void **stream) {
+  // The default streams are 0, 1 and 2.
+  return *event == ((uintptr_t)stream > 2 ? *stream : contexts[context_depth]) ? 0 : INVALID_HANDLE;
+}
 int cuFuncSetAttribute(void *function, int attribute, int value) {
   return attribute == CU_DYNAMIC_SHARED_BYTES && value > most_shared_bytes() - 1024;
 }
