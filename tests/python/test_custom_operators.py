@@ -99,3 +99,17 @@ def test_a_wrong_rule_is_explained(shapes, cause):
 def test_a_name_is_taken_once():
     with pytest.raises(pliant.Error, match="already an operator Relu"):
         pliant.register_operator("", "Relu", "[...] -> [...]", abs)
+
+
+@pytest.mark.parametrize(
+    ("attribute", "cause"),
+    [
+        ("k=2.0", "the attribute k, which is not one integer"),
+        ("k=[2, 3]", "the attribute k, which is not one integer"),
+        ('k=2, names=["a", "b"]', "its attribute names is neither"),
+        ("k=2, table=float[2] {1, 2}", "its attribute table is neither"),
+    ],
+)
+def test_an_attribute_that_would_be_lost_is_refused(attribute, cause):
+    with pytest.raises(pliant.Error, match=cause):
+        load("float[T] x", f"y = OP<{attribute}>(x)", "[N] -> [N * k]", abs)

@@ -47,7 +47,11 @@ static sym meaning(const reader *r, const char *word) {
   if (*word && strlen(word) < 13 && !word[strspn(word, "0123456789")])
     return op_number(r->c, strtoll(word, NULL, 10));
   sym size = map_get_string(&r->sizes, word);
-  return size || !op_attribute(r->c, word) ? size : op_number(r->c, op_int(r->c, word, 0));
+  const onnx_attribute *attribute = op_attribute(r->c, word);
+  if (size || !attribute) return size;
+  if (attribute->ints.count != 1)
+    op_fail("its shape rule uses the attribute %s, which is not one integer", word);
+  return op_number(r->c, attribute->ints.items[0]);
 }
 
 static sym factor(reader *r) {
@@ -147,6 +151,11 @@ static ir_axes output_shape(reader *r) {
 
 ir_node *op_custom(op_context *c) {
   const custom_op *op = custom_find(c->node);
+  EACH(a, c->node->attributes)
+    if (a->tensor || a->graph || a->strings.count)
+      op_fail(
+          "its attribute %s is neither numbers nor one string, so a custom operator can't get it",
+          a->name);
   reader r = {c, op->shapes, op->shapes, {c->arena}};
   ir_node *node = region_start(c, IR_CALL);
   node->control->callee = arena_copy(c->arena, &(custom_call){op, c->node}, 1, sizeof(custom_call));
