@@ -76,7 +76,22 @@ static bool gives_tensors(const pliant_node *node) {
   bool makes_bundle = !strncmp(node->op, "Sequence", 8) && strcmp(node->op, "SequenceAt") != 0 &&
                       strcmp(node->op, "SequenceLength") != 0;
   return !makes_bundle && strcmp(node->op, "SplitToSequence") != 0 &&
-         strcmp(node->op, "Optional") != 0 && strcmp(node->op, "Join") != 0;
+         strcmp(node->op, "Optional") != 0 && strcmp(node->op, "Join") != 0 &&
+         strcmp(node->op, "Identity") != 0; // which is never the first to depart
+}
+
+// These may give a sequence or an optional, and only the compiler can tell.
+static bool is_tensor(const search *s, const pliant_node *node, int output) {
+  if (strcmp(node->op, "If") != 0 && strcmp(node->op, "Loop") != 0 &&
+      strcmp(node->op, "OptionalGetElement") != 0)
+    return true;
+  pliant_options options = {"reference", .outputs = (const char *[]){node->outputs[output], NULL}};
+  pliant_engine *engine;
+  pliant_status *status = pliant_engine_load(s->args->model, &options, &engine);
+  pliant_engine_free(engine);
+  bool loaded = !status;
+  pliant_status_free(status);
+  return loaded;
 }
 
 // Exposes the nodes from `first` to `last`. Gives the first that departs, or -1.
@@ -88,7 +103,8 @@ static int probe(const search *s, int first, int last, const char **problem) {
   for (int k = 0; k < s->info->output_count; k++) *next++ = s->info->outputs[k].name;
   for (int k = first; k <= last; k++)
     for (int i = 0; gives_tensors(&s->nodes[k]) && i < s->nodes[k].output_count; i++)
-      if (*s->nodes[k].outputs[i]) *next++ = s->nodes[k].outputs[i];
+      if (*s->nodes[k].outputs[i] && is_tensor(s, &s->nodes[k], i))
+        *next++ = s->nodes[k].outputs[i];
   trial got = {0}, wanted = {0};
   pliant_status *status = run_trial(s, false, names, &got);
   if (!status) status = run_trial(s, true, names, &wanted);

@@ -5,10 +5,15 @@ import subprocess
 from client_programs import environment
 from support import BUILD, command, model, normal
 
-# The product's operand is beyond fp16, and is not beyond fp32.
+# The product's operand is beyond fp16, and is not beyond fp32. Sequences can't be compared.
 OVERFLOW = model(
     "float[T, 32] x",
-    "[first] a = MatMul(x, w) [large] b = MatMul(a, v) [last] y = Tanh(b)",
+    """[first] a = MatMul(x, w) [large] b = MatMul(a, v) [last] t = Tanh(b)
+    q = SequenceConstruct(t) same = Identity(q)
+    r = If<then_branch = one () => (seq(float) r1) { r1 = Identity(same) },
+           else_branch = other () => (seq(float) r2) { r2 = Identity(q) }>(yes)
+    y = ConcatFromSequence<axis=0>(r)""",
+    yes=True,
     w=normal(32, 32, scale=1e-3),
     v=normal(32, 32, scale=1e6),
 )
