@@ -95,6 +95,9 @@ def test_a_build_passes_even_if_the_model_cannot_run_at_size_one(path):
         ("--iterations=many", "--iterations is many"),
         ("--percentile=101", "--percentile"),
         ("--loadInputs=x:MODEL", "but x is float32 2x1 and needs 8"),
+        ("--loadInputs=x:a --loadInputs=z:b", "--loadInputs is given twice"),
+        ("--minShapes=x:2x1 --minShapes=z:2x1", "--minShapes is given twice"),
+        ("--saveEngine=MODEL.e --exportTimes=MODEL.e", "the engine was saved to that file"),
         ("--exportOutput=MODEL", "the model was read from that file"),
     ],
 )
@@ -108,3 +111,37 @@ def test_a_tensorrt_plan_is_refused(path):
     path.write_bytes(b"ftrt" + bytes(99))
     done = command("trtexec", f"--loadEngine={path}")
     assert done.returncode == 1 and "give pliant the ONNX file" in done.stderr
+
+
+def test_a_usual_line_for_a_detailed_build_passes(path, tmp_path):
+    flags = ["--fp16", "--precisionConstraints=obey", "--layerPrecisions=*:fp16", "--buildOnly"]
+    flags += ["--profilingVerbosity=detailed", "--exportLayerInfo=l", "--saveEngine=e"]
+    assert command("trtexec", f"--onnx={path}", *flags, cwd=tmp_path).returncode == 0
+    layers = json.loads((tmp_path / "l").read_text())
+    assert len(layers["Layers"]) == 2 and layers["Bindings"] == ["x", "z", "y"]
+    done = command("trtexec", "--onnx=absent", "--loadEngine=e", *QUICK, cwd=tmp_path)
+    assert done.returncode == 0 and "Engine deserialized" in done.stdout
+
+
+def test_the_numbers_for_an_input_of_sizes_are_its_values(path, tmp_path):
+    path.write_bytes(model("int64[2] size, int64 n", "c = Cast<to=1>(n) y = Expand(c, size)"))
+    flags = ["--minShapes=size:1x1,n:1", "--optShapes=size:2x3,n:7", "--saveEngine=e"]
+    for more, wanted in [
+        ([f"--onnx={path}", *flags], "y: (2x3)\n7 7 7 7 7 7\n"),
+        (["--loadEngine=e", "--shapes=size:1x2"], "y: (1x2)\n7 7\n"),
+    ]:
+        assert wanted in command("trtexec", *more, "--dumpOutput", *QUICK, cwd=tmp_path).stdout
+
+
+def test_a_build_passes_even_if_the_model_cannot_run_on_random_data(path):
+    path.write_bytes(model("float[6] x, int64[3] size", "y = Reshape<allowzero=1>(x, size)"))
+    done = command("trtexec", f"--onnx={path}", *QUICK)
+    assert done.returncode == 0 and "not timed. Give --loadInputs" in done.stderr
+    assert command("trtexec", f"--onnx={path}", "--dumpOutput", *QUICK).returncode == 1
+
+
+def test_types_that_tensorrt_lacks_are_cast(path, tmp_path):
+    path.write_bytes(model("double[T] x", "y = Cast<to=12>(x)"))
+    command("trtexec", f"--onnx={path}", f"--saveEngine={tmp_path}/e", "--buildOnly")
+    engine = pliant.load(tmp_path / "e", "cpu")
+    assert [t.dtype for t in engine.inputs + engine.outputs] == ["float32", "int64"]

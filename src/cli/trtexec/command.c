@@ -34,17 +34,33 @@ static pliant_type read_format(const char *flag, const char *format) {
       flag, format);
 }
 
+// What an input or output becomes if TensorRT lacks its type.
+static pliant_type nearest_type(pliant_type type) {
+  if (type == PLIANT_INT16 || type == PLIANT_UINT16) return PLIANT_INT32;
+  if (type == PLIANT_UINT32 || type == PLIANT_UINT64) return PLIANT_INT64;
+  return type == PLIANT_FLOAT64 ? PLIANT_FLOAT32 : type;
+}
+
+static bool has_foreign_types(const pliant_engine_info *info) {
+  bool found = false;
+  for (int k = 0; k < info->input_count; k++)
+    found |= nearest_type(info->inputs[k].type) != info->inputs[k].type;
+  for (int k = 0; k < info->output_count; k++)
+    found |= nearest_type(info->outputs[k].type) != info->outputs[k].type;
+  return found;
+}
+
 // Adds the tensors whose type changes to `to`, and gives their number.
 static int read_formats(const char *flag, const char *given, const pliant_tensor *tensors,
                         int count, pliant_tensor *to) {
-  if (!given) return 0;
   int listed = 1, changed = 0;
-  for (const char *c = given; *c; c++) listed += *c == ',';
+  for (const char *c = given; c && *c; c++) listed += *c == ',';
   if (listed != 1 && listed != count)
     die(EXIT_FAULT, "--%s has %d formats, but must have 1 or %d", flag, listed, count);
-  char *rest = format_string("%s", given);
+  char *rest = given ? format_string("%s", given) : NULL;
   for (int k = 0; k < count; k++) {
-    pliant_type type = read_format(flag, listed == 1 ? given : strsep(&rest, ","));
+    pliant_type type = given ? read_format(flag, listed == 1 ? given : strsep(&rest, ","))
+                             : nearest_type(tensors[k].type);
     if (type != tensors[k].type)
       to[changed++] = (pliant_tensor){format_string("%s", tensors[k].name), type};
   }
@@ -69,7 +85,7 @@ static pliant_engine *build(const trtexec_flags *flags) {
   pliant_options options = {getenv("PLIANT_TRT_DEVICE")};
   if (flags->device) options.device = format_string("cuda:%s", flags->device);
   double start = now();
-  if (flags->onnx) {
+  if (!flags->load_engine) {
     options.precision = flags->fp16      ? "fp16"
                         : flags->bf16    ? "bf16"
                         : flags->no_tf32 ? "fp32"
@@ -77,11 +93,17 @@ static pliant_engine *build(const trtexec_flags *flags) {
     if (flags->profile_count || flags->input_formats || flags->output_formats)
       read_interface(flags, &options);
   }
-  pliant_engine *engine = open_engine(flags->onnx ? flags->onnx : flags->load_engine, &options);
+  pliant_engine *engine =
+      open_engine(flags->load_engine ? flags->load_engine : flags->onnx, &options);
+  if (!flags->load_engine && has_foreign_types(pliant_engine_get_info(engine))) {
+    read_interface(flags, &options);
+    engine = open_engine(flags->onnx, &options);
+  }
   const pliant_engine_info *info = pliant_engine_get_info(engine);
   log_line('I', "Selected Device: %s, %s", info->device, info->precision);
   if (info->fallback) log_line('W', "%s", info->fallback);
-  log_line('I', "Engine %s in %g sec.", flags->onnx ? "built" : "deserialized", now() - start);
+  log_line('I', "Engine %s in %g sec.", flags->load_engine ? "deserialized" : "built",
+           now() - start);
   return engine;
 }
 
@@ -103,7 +125,7 @@ static void load_data(const trtexec_flags *flags, const pliant_engine_info *info
     size_t wanted = (size_t)element_count(t) * pliant_type_size(t->type), size = wanted;
     if (file)
       t->data = read_file(file->data, &size);
-    else
+    else if (!t->data)
       fill_randomly(t, state);
     if (size != wanted)
       die(EXIT_FAULT, "%s has %zu bytes, but %s is %s %s and needs %zu", (const char *)file->data,
@@ -118,18 +140,24 @@ static void infer(const trtexec_flags *flags, pliant_engine *engine) {
   pliant_tensor *inputs = choose_shapes(flags, info, info->note, &guessed);
   pliant_status *status = pliant_engine_output_shapes(
       engine, inputs, info->input_count, allocate((size_t)info->output_count, sizeof *inputs));
-  bool wants_results = flags->shapes || flags->load_engine || flags->load_inputs ||
-                       flags->dump_output || flags->dump_profile || flags->export_output ||
-                       flags->export_times || flags->export_profile;
-  if (guessed && !wants_results && pliant_status_code(status) == PLIANT_ERROR_SHAPE) {
-    log_line('W', "The engine is built, but is not timed. Give --shapes, because %s",
-             pliant_status_message(status));
-    pliant_status_free(status);
+  const char *lacks = status ? "--shapes" : "--loadInputs";
+  if (!guessed) check(status);
+  if (!status) {
+    load_data(flags, info, inputs);
+    status = measure(flags, engine, inputs);
+  }
+  // A build does not fail because of sizes or data that were made up here.
+  bool wants_results = (flags->shapes && !flags->save_engine) || flags->load_engine ||
+                       flags->load_inputs || flags->dump_output || flags->dump_profile ||
+                       flags->export_output || flags->export_times || flags->export_profile;
+  pliant_code code = pliant_status_code(status);
+  if (wants_results || (code != PLIANT_ERROR_SHAPE && code != PLIANT_ERROR_INPUT)) {
+    check(status);
     return;
   }
-  check(status);
-  load_data(flags, info, inputs);
-  measure(flags, engine, inputs);
+  log_line('W', "The engine is built, but is not timed. Give %s, because %s", lacks,
+           pliant_status_message(status));
+  pliant_status_free(status);
 }
 
 int command_trtexec(int argc, char **argv) {
@@ -151,6 +179,7 @@ int command_trtexec(int argc, char **argv) {
     log_line('I', "Layer Information:\n%s", report);
     free(report);
   }
+  if (flags.export_layers) report_layers(&flags, engine);
   if (!flags.skip_inference) infer(&flags, engine);
   print_state("PASSED");
   return 0;

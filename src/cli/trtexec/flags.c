@@ -27,7 +27,7 @@ static const struct {
     {"bf16", ON, FIELD(bf16), "allows bf16"},
     {"noTF32", ON, FIELD(no_tf32), "forbids TF32"},
     {"stronglyTyped", ON, FIELD(strongly_typed), "keeps the model's types"},
-    {"layerPrecisions", TEXT, FIELD(layer_precisions), "only without --fp16 and --bf16"},
+    {"layerPrecisions", TEXT, FIELD(layer_precisions), "fp32 only without --fp16 and --bf16"},
     {"layerOutputTypes", TEXT, FIELD(layer_types), "the same"},
     {"inputIOFormats", TEXT, FIELD(input_formats), "the inputs' types, as in fp16:chw,int32:chw"},
     {"outputIOFormats", TEXT, FIELD(output_formats), "the outputs' types"},
@@ -48,6 +48,7 @@ static const struct {
     {"exportOutput", TEXT, FIELD(export_output), "writes the outputs as JSON"},
     {"exportTimes", TEXT, FIELD(export_times), "writes each run's times as JSON"},
     {"exportProfile", TEXT, FIELD(export_profile), "writes each kernel's time as JSON"},
+    {"exportLayerInfo", TEXT, FIELD(export_layers), "writes the nodes' names as JSON"},
     {"help", ON, FIELD(help), "prints this"},
 };
 
@@ -57,8 +58,8 @@ enum { FLAG_COUNT = sizeof FLAGS / sizeof *FLAGS };
 static const char HINTS[] =
     " workspace memPoolSize builderOptimizationLevel avgTiming minTiming tacticSources heuristic"
     " timingCacheFile noBuilderCache noCompilationCache errorOnTimingCacheMiss maxAuxStreams"
-    " maxTactics preview profilingVerbosity nvtxMode hardwareCompatibilityLevel versionCompatible "
-    "vc"
+    " maxTactics preview profilingVerbosity nvtxMode hardwareCompatibilityLevel versionCompatible"
+    " vc asyncFileReader decomposableAttentions explicitPrecision enablePluginOverride"
     " excludeLeanRuntime useRuntime directIO explicitBatch allocationStrategy threads verbose"
     " useCudaGraph noCudaGraph useSpinWait noSpinWait separateProfileRun exposeDMA useManagedMemory"
     " persistentCacheRatio precisionConstraints int8 fp8 int4 allowGPUFallback tempdir"
@@ -71,7 +72,7 @@ static const char REFUSED[] =
     " stripAllWeights weightless sparsity useDLACore buildDLAStandalone layerDeviceTypes safe"
     " consistency restricted allowWeightStreaming weightStreamingBudget markDebug"
     " markUnfusedTensorsAsDebugTensors saveDebugTensors saveAllDebugTensors infStreams streams"
-    " exportLayerInfo dumpRawBindingsToFile dumpOptimizationProfile getPlanVersionOnly leanDLLPath"
+    " dumpRawBindingsToFile dumpOptimizationProfile getPlanVersionOnly leanDLLPath"
     " uff uffInput uffNHWC deploy model output batch maxBatch ";
 
 static const char *const SHAPE_FLAGS[] = {"minShapes", "optShapes", "maxShapes"};
@@ -145,12 +146,24 @@ static bool set_profile(reader *r, const char *name, const char *value) {
   return known;
 }
 
+// The later list would silently take the place of the earlier.
+static void require_once(const char *name, const void *earlier) {
+  if (earlier) die(EXIT_USAGE, "--%s is given twice; join its lists with a comma", name);
+}
+
 static void read_flag(reader *r, const char *argument) {
   if (!strcmp(argument, "-h")) argument = "--help";
   if (strncmp(argument, "--", 2) != 0)
     die(EXIT_USAGE, "%s is not a flag; they are written --flag or --flag=value", argument);
   char *value = format_string("%s", argument + 2);
   const char *name = strsep(&value, "=");
+  if (!strcmp(name, "shapes")) require_once(name, r->flags.shapes);
+  if (!strcmp(name, "loadInputs")) require_once(name, r->flags.load_inputs);
+  if (!strcmp(name, "layerPrecisions")) require_once(name, r->flags.layer_precisions);
+  if (!strcmp(name, "layerOutputTypes")) require_once(name, r->flags.layer_types);
+  for (int k = MIN; k <= MAX; k++)
+    if (!strcmp(name, SHAPE_FLAGS[k]))
+      require_once(name, r->flags.profiles[r->profile].shapes[k].tensors);
   if (set_plain(&r->flags, name, value) || set_profile(r, name, value)) return;
   if (is_listed(HINTS, name) || is_listed(HINTS, argument + 2))
     log_line('I', "%s has no effect on pliant", argument);
@@ -162,12 +175,13 @@ static void read_flag(reader *r, const char *argument) {
 
 static void check_layer_types(const trtexec_flags *flags, const char *name, const char *given) {
   if (!given) return;
-  if (flags->fp16 || flags->bf16)
+  if ((flags->fp16 || flags->bf16) && (strstr(given, ":fp32") || strstr(given, "+fp32")))
     die(EXIT_USAGE,
-        "pliant does not support --%s with --fp16, --bf16 or --best: it chooses for itself which "
+        "pliant does not support --%s of fp32 with --fp16, --bf16 or --best: it chooses for itself "
+        "which "
         "layers stay in fp32",
         name);
-  log_line('I', "--%s has no effect on pliant, where every layer keeps the model's type", name);
+  log_line('I', "--%s has no effect on pliant", name);
 }
 
 trtexec_flags read_flags(int argc, char **argv) {
@@ -182,8 +196,12 @@ trtexec_flags read_flags(int argc, char **argv) {
   for (int k = 1; k < argc; k++) read_flag(&r, argv[k]);
   const trtexec_flags *flags = &r.flags;
   if (flags->help) return r.flags;
-  if (!flags->onnx == !flags->load_engine)
-    die(EXIT_USAGE, "give either --onnx=MODEL or --loadEngine=ENGINE; --help lists the flags");
+  if (!flags->onnx && !flags->load_engine)
+    die(EXIT_USAGE, "give --onnx=MODEL or --loadEngine=ENGINE; --help lists the flags");
+  if (flags->onnx && flags->load_engine) {
+    log_line('I', "--onnx has no effect beside --loadEngine");
+    if (flags->save_engine) die(EXIT_USAGE, "--saveEngine can't be combined with both of those");
+  }
   if (flags->strongly_typed && (flags->fp16 || flags->bf16))
     die(EXIT_USAGE, "--stronglyTyped can't be combined with --fp16, --bf16 or --best");
   for (int k = 0; k < flags->profile_count; k++)
@@ -191,7 +209,7 @@ trtexec_flags read_flags(int argc, char **argv) {
   check_layer_types(flags, "layerPrecisions", flags->layer_precisions);
   check_layer_types(flags, "layerOutputTypes", flags->layer_types);
   read_percentiles(flags);
-  if (!flags->profile_count && flags->shapes && flags->onnx)
+  if (!flags->profile_count && flags->shapes && !flags->load_engine)
     r.flags.profiles[r.flags.profile_count++].shapes[OPT] = parse_shapes("shapes", flags->shapes);
   return r.flags;
 }

@@ -39,11 +39,15 @@ static void download(bench *b, const pliant_tensor *outputs) {
   }
 }
 
-static run_times run_once(bench *b, bool transfers) {
-  run_times t = {milliseconds(b)};
-  for (int k = 0; transfers && k < b->info->input_count; k++)
+static void upload(const bench *b) {
+  for (int k = 0; k < b->info->input_count; k++)
     check(pliant_memory_copy(b->context, b->inputs[k].data, b->host_inputs[k].data,
                              bytes_of(&b->inputs[k]), true));
+}
+
+static run_times run_once(bench *b, bool transfers) {
+  run_times t = {milliseconds(b)};
+  if (transfers) upload(b);
   t.uploaded = transfers ? milliseconds(b) : t.start;
   const pliant_tensor *outputs;
   check(pliant_run(b->context, b->inputs, b->info->input_count, &b->options, &outputs));
@@ -88,7 +92,8 @@ static void profile_kernels(const trtexec_flags *flags, bench *b) {
   report_kernels(flags, kernels, count, seconds, PROFILED_RUNS);
 }
 
-void measure(const trtexec_flags *flags, pliant_engine *engine, const pliant_tensor *inputs) {
+pliant_status *measure(const trtexec_flags *flags, pliant_engine *engine,
+                       const pliant_tensor *inputs) {
   const pliant_engine_info *info = pliant_engine_get_info(engine);
   bench b = {create_context(engine),
              info,
@@ -103,10 +108,16 @@ void measure(const trtexec_flags *flags, pliant_engine *engine, const pliant_ten
     check(pliant_memory_allocate(b.context, bytes_of(&inputs[k]), &b.inputs[k].data));
   }
   // The first run waits, so that it can name a bad index.
-  run_once(&b, true);
-  b.options.on_stream = true;
-  time_runs(flags, &b);
-  report_outputs(flags, b.host_outputs, info->output_count);
-  if (flags->dump_profile || flags->export_profile) profile_kernels(flags, &b);
+  upload(&b);
+  const pliant_tensor *outputs;
+  pliant_status *status = pliant_run(b.context, b.inputs, info->input_count, &b.options, &outputs);
+  if (!status) {
+    download(&b, outputs);
+    b.options.on_stream = true;
+    time_runs(flags, &b);
+    report_outputs(flags, b.host_outputs, info->output_count);
+    if (flags->dump_profile || flags->export_profile) profile_kernels(flags, &b);
+  }
   for (int k = 0; k < info->input_count; k++) pliant_memory_free(b.context, b.inputs[k].data);
+  return status;
 }

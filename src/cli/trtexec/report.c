@@ -23,26 +23,46 @@ void log_line(char level, const char *format, ...) {
   fflush(stdout);
 }
 
-static FILE *start_json(const trtexec_flags *flags, const char *path) {
-  if (same_file(path, flags->onnx ? flags->onnx : flags->load_engine))
+static FILE *start_json(const trtexec_flags *flags, const char *path, const char *opening) {
+  if ((flags->onnx && same_file(path, flags->onnx)) ||
+      (flags->load_engine && same_file(path, flags->load_engine)))
     die(EXIT_FAULT, "cannot write %s: the model was read from that file", path);
+  if (flags->save_engine && same_file(path, flags->save_engine))
+    die(EXIT_FAULT, "cannot write %s: the engine was saved to that file", path);
   FILE *file = fopen(path, "w");
   if (!file) die(EXIT_FAULT, "cannot write %s: %s", path, strerror(errno));
-  fputs("[", file);
+  fputs(opening, file);
   return file;
 }
 
-static void end_json(FILE *file, const char *path) {
-  fputs("\n]\n", file);
+static void end_json(FILE *file, const char *path, const char *closing) {
+  fprintf(file, "\n%s\n", closing);
   bool failed = ferror(file);
   if (fclose(file) || failed) die(EXIT_FAULT, "cannot write %s: %s", path, strerror(errno));
 }
 
-static void start_named(FILE *file, bool is_first, const char *name) {
-  fprintf(file, "%s\n  {\"name\": \"", is_first ? "" : ",");
+static void print_item(FILE *file, bool is_first, const char *before, const char *name) {
+  fprintf(file, "%s\n  %s\"", is_first ? "" : ",", before);
   for (const unsigned char *c = (const unsigned char *)name; *c; c++)
     fprintf(file, *c < ' ' || *c == '"' || *c == '\\' ? "\\u%04x" : "%c", *c);
   fputc('"', file);
+}
+
+static void start_named(FILE *file, bool is_first, const char *name) {
+  print_item(file, is_first, "{\"name\": ", name);
+}
+
+void report_layers(const trtexec_flags *flags, const pliant_engine *engine) {
+  const pliant_engine_info *info = pliant_engine_get_info(engine);
+  FILE *file = start_json(flags, flags->export_layers, "{\"Layers\": [");
+  pliant_node node;
+  for (int k = 0; pliant_engine_get_node(engine, k, &node); k++)
+    print_item(file, !k, "", node.name);
+  fputs("\n], \"Bindings\": [", file);
+  for (int k = 0; k < info->input_count; k++) print_item(file, !k, "", info->inputs[k].name);
+  for (int k = 0; k < info->output_count; k++)
+    print_item(file, !k && !info->input_count, "", info->outputs[k].name);
+  end_json(file, flags->export_layers, "]}");
 }
 
 const double *read_percentiles(const trtexec_flags *flags) {
@@ -74,7 +94,7 @@ static double sort_for_median(double *values, int count) {
 }
 
 static void export_times(const trtexec_flags *flags, const run_times *runs, int count) {
-  FILE *file = start_json(flags, flags->export_times);
+  FILE *file = start_json(flags, flags->export_times, "[");
   for (const run_times *t = runs; t < runs + count; t++)
     fprintf(file,
             "%s\n  {\"startEnqMs\": %f, \"endEnqMs\": %f, \"startH2dMs\": %f, \"endH2dMs\": %f, "
@@ -83,7 +103,7 @@ static void export_times(const trtexec_flags *flags, const run_times *runs, int 
             t == runs ? "" : ",", t->uploaded, t->queued, t->start, t->uploaded, t->uploaded,
             t->computed, t->computed, t->end, part_of(t, H2D), part_of(t, COMPUTE), part_of(t, D2H),
             part_of(t, LATENCY));
-  end_json(file, flags->export_times);
+  end_json(file, flags->export_times, "]");
 }
 
 void report_times(const trtexec_flags *flags, const run_times *runs, int count) {
@@ -137,21 +157,21 @@ void report_outputs(const trtexec_flags *flags, const pliant_tensor *outputs, in
     putchar('\n');
   }
   if (!flags->export_output) return;
-  FILE *file = start_json(flags, flags->export_output);
+  FILE *file = start_json(flags, flags->export_output, "[");
   for (int k = 0; k < count; k++) {
     start_named(file, !k, outputs[k].name);
     fprintf(file, ", \"dimensions\": \"%s\", \"values\": [", shape_text(&outputs[k]));
     print_values(file, &outputs[k], ", ");
     fputs("]}", file);
   }
-  end_json(file, flags->export_output);
+  end_json(file, flags->export_output, "]");
 }
 
 void report_kernels(const trtexec_flags *flags, const pliant_kernel_profile *kernels, int count,
                     double *seconds, int runs) {
   double total = 0;
   for (int k = 0; k < count * runs; k++) total += seconds[k] * 1e3;
-  FILE *file = flags->export_profile ? start_json(flags, flags->export_profile) : NULL;
+  FILE *file = flags->export_profile ? start_json(flags, flags->export_profile, "[") : NULL;
   if (file) fprintf(file, "\n  {\"count\": %d}", runs);
   if (flags->dump_profile) {
     log_line('I', "=== Profile (%d iterations ) ===", runs);
@@ -169,5 +189,5 @@ void report_kernels(const trtexec_flags *flags, const pliant_kernel_profile *ker
     fprintf(file, ", \"timeMs\": %g, \"averageMs\": %g, \"medianMs\": %g, \"percentage\": %g}", sum,
             sum / runs, median, share);
   }
-  if (file) end_json(file, flags->export_profile);
+  if (file) end_json(file, flags->export_profile, "]");
 }

@@ -13,7 +13,7 @@ typedef struct {
 typedef struct {
   const char *onnx, *load_engine, *save_engine, *device, *shapes, *load_inputs, *percentiles;
   const char *input_formats, *output_formats, *layer_precisions, *layer_types;
-  const char *export_output, *export_times, *export_profile;
+  const char *export_output, *export_times, *export_profile, *export_layers;
   bool help, skip_inference, fp16, bf16, no_tf32, strongly_typed, no_transfers;
   bool dump_output, dump_profile, dump_layers;
   double warm_up, duration, iterations, average_runs, use_profile, idle_time, sleep_time;
@@ -31,7 +31,8 @@ const pliant_tensor *find_named(pliant_shapes given, const char *name);
 void require_inputs(pliant_shapes given, const pliant_engine_info *info, const char *flag);
 // The profiles as the note that an engine file keeps. `pliant.trt` reads and writes it too.
 const char *profiles_note(const trtexec_flags *flags, const pliant_engine_info *info);
-// The inputs to run, with no data. Sets `guessed` if nothing gave the size of some axis.
+// The inputs to run, with data only where a shape gave their values. Sets `guessed` if nothing gave
+// the size of some axis.
 pliant_tensor *choose_shapes(const trtexec_flags *flags, const pliant_engine_info *info,
                              const char *note, bool *guessed);
 
@@ -41,13 +42,16 @@ typedef struct {
 } run_times;
 
 // measure.c
-void measure(const trtexec_flags *flags, pliant_engine *engine, const pliant_tensor *inputs);
+// Gives the error of the first run, if that fails.
+pliant_status *measure(const trtexec_flags *flags, pliant_engine *engine,
+                       const pliant_tensor *inputs);
 
 // report.c
 // `level` is I, W or E.
 void log_line(char level, const char *format, ...) __attribute__((format(printf, 2, 3)));
 void report_times(const trtexec_flags *flags, const run_times *runs, int count);
 void report_outputs(const trtexec_flags *flags, const pliant_tensor *outputs, int count);
+void report_layers(const trtexec_flags *flags, const pliant_engine *engine);
 // `seconds` has `runs` values for each kernel.
 void report_kernels(const trtexec_flags *flags, const pliant_kernel_profile *kernels, int count,
                     double *seconds, int runs);
