@@ -50,3 +50,8 @@ def test_the_plugin_adds_a_runner(path, tmp_path):
     for more in ([], ["--onnx-outputs", "mark", "all"]):
         log = python(*POLYGRAPHY, "run", path, *flags, *more, env=env)
         assert "pliant-runner" in log and "All outputs matched" in log
+
+
+def test_a_networks_layers_can_be_listed(path):
+    log = on_pliant("polygraphy", "inspect", "model", path, "--display-as=trt", "--show", "layers")
+    assert "LayerType.SOFTMAX" in log and "p [dtype=float32, shape=(-1, 8)]" in log

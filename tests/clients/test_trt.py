@@ -3,6 +3,7 @@
 import ctypes
 
 import numpy as np
+import onnx
 import pytest
 from support import HAS_GPU, assert_close, command, model, normal, oracle
 
@@ -295,8 +296,15 @@ def misshape(builder, network, config):
     ("adjust", "cause"),
     [
         (lambda b, n, config: config.set_flag(trt.BuilderFlag.REFIT), "BuilderFlag.REFIT"),
-        (lambda b, n, config: setattr(config, "int8_calibrator", object()), "int8_calibrator"),
+        (
+            lambda b, n, c: setattr(c, "int8_calibrator", trt.IInt8MinMaxCalibrator()),
+            "int8_calibrator",
+        ),
         (lambda b, n, c: setattr(n.get_input(0), "allowed_formats", 1 << 8), "LINEAR for x"),
+        (
+            lambda b, n, c: setattr(n.get_input(0), "location", trt.TensorLocation.HOST),
+            "HOST for x",
+        ),
         (pin_a_layer, "a precision for the layer"),
     ],
 )
@@ -342,3 +350,130 @@ def test_the_module_and_trtexec_read_each_others_profiles(tmp_path):
         "trtexec", f"--loadEngine={plan}", "--useProfile=1", "--duration=0", "--warmUp=0"
     )
     assert "x with dimensions 2x4" in done.stdout
+
+
+def fix_by_a_profile(builder, network, config):
+    profile = builder.create_optimization_profile()
+    for name in "xz":
+        profile.set_shape(name, *3 * [trt.Dims2(2, 4)])
+    config.add_optimization_profile(profile)
+
+
+def fix_in_the_network(builder, network, config):
+    for tensor in (network.get_input(0), network.get_input(1)):
+        shape = tensor.shape
+        shape[1] = 4
+        tensor.shape = shape
+        assert tensor.shape == (2, 4)
+
+
+@pytest.mark.parametrize("fix", [fix_by_a_profile, fix_in_the_network, "trtexec"])
+def test_an_engine_built_for_one_shape_shows_it_and_still_takes_others(fix, tmp_path):
+    if fix == "trtexec":
+        (tmp_path / "m").write_bytes(SUM)
+        command(
+            "trtexec", "--onnx=m", "--saveEngine=e", "--shapes=*:2x4", "--buildOnly", cwd=tmp_path
+        )
+        engine = trt.Runtime(Log()).deserialize_cuda_engine((tmp_path / "e").read_bytes())
+    else:
+        engine, _ = build(SUM, fix)
+    sizes = [trt.volume(engine.get_binding_shape(name)) * engine.max_batch_size for name in engine]
+    assert sizes == [8, 8, 8]
+    context, memory, x = engine.create_execution_context(), Memory(None), normal(2, 4)
+    bindings = [memory.put(x) for _ in engine]
+    assert context.execute_async(bindings=bindings, stream_handle=0)
+    assert_close({"y": memory.get(bindings[2], (2, 4))}, oracle(SUM)({"x": x, "z": x}))
+    address, expected = bind(context, memory, 9)
+    assert context.execute_async_v3(0)
+    assert_close({"y": memory.get(address, (2, 9))}, expected)
+
+
+def test_each_profile_has_bindings_of_its_own_as_in_release_8():
+    engine, _ = build(SUM, with_profiles)
+    first = engine.num_bindings // engine.num_optimization_profiles
+    assert first == 3 == engine["x [profile 1]"] and engine.get_binding_name(5) == "y [profile 1]"
+    assert engine.binding_is_input(4) and engine.get_profile_shape(1, first)[2] == (2, 8)
+    context, memory, x = engine.create_execution_context(), Memory(None), normal(2, 5)
+    context.active_optimization_profile = 1
+    for binding in (first, first + 1):
+        shape = engine.get_binding_shape(binding)
+        shape[-1] = 5
+        assert context.set_binding_shape(binding, shape)
+    for unused in ([0, 0, 0], []):
+        bindings = [memory.put(x) for _ in range(first)]
+        assert context.execute_async_v2(unused + bindings, 0, None)
+        assert_close({"y": memory.get(bindings[2], (2, 5))}, oracle(SUM)({"x": x, "z": x}))
+
+
+def test_changing_a_shape_that_was_given_out_changes_nothing_else():
+    engine, _ = build(SUM, with_profiles)
+    context = engine.create_execution_context()
+    bind(context, Memory(None), 5)
+    for get in (
+        lambda: engine.get_tensor_shape("y"),
+        lambda: engine.get_tensor_profile_shape("x", 0)[0],
+        lambda: context.get_tensor_shape("y"),
+    ):
+        get()[0] = 7
+        assert (0, *get()[:1]) == (0, 2) and str(get()).startswith("(2, ")
+
+
+def test_severities_are_ordered():
+    assert trt.Logger.ERROR < trt.Logger.WARNING <= trt.ILogger.Severity.WARNING
+
+
+def test_a_plan_can_be_read_from_a_stream():
+    class Reader(trt.IStreamReaderV2):
+        def read(self, size, stream):
+            return pieces.pop(0)
+
+    plan = build(SUM)[0].serialize()
+    pieces = [plan[:9], plan[9:], b""]
+    assert list(trt.Runtime(Log()).deserialize_cuda_engine(Reader())) == ["x", "z", "y"]
+
+
+def scaled(factor):
+    return model("float[300] x", "y = Mul(x, w)", w=np.full(300, factor, np.float32))
+
+
+def factor_of(parse):
+    builder = trt.Builder(Log())
+    network = builder.create_network()
+    parse(trt.OnnxParser(network, Log()))
+    plan = builder.build_serialized_network(network, builder.create_builder_config())
+    return pliant.load(plan, "cpu").run({"x": [1] * 300})["y"][0]
+
+
+def test_the_model_that_was_parsed_is_the_one_that_is_built(tmp_path):
+    path = tmp_path / "m.onnx"
+
+    def then_replace_the_file(parser):
+        assert parser.parse_from_file(str(path))
+        path.write_bytes(scaled(3))
+
+    onnx.save(onnx.load_from_string(scaled(2)), path, save_as_external_data=True)
+    assert factor_of(lambda parser: parser.parse(path.read_bytes(), str(path))) == 2
+    assert factor_of(lambda parser: parser.parse(scaled(5), str(path))) == 5
+    assert factor_of(then_replace_the_file) == 2
+
+
+@pytest.mark.parametrize("device", ["cuda"])
+def test_it_runs_in_a_context_that_the_program_made_as_pycuda_does(memory):
+    cu = memory.cu
+    own = cu.make("CtxCreate_v2", 0, 0)
+    try:
+        inside, context = Memory(cu), build(SUM)[0].create_execution_context()
+        address, expected = bind(context, inside, 6)
+        assert context.execute_async_v3(inside.stream)
+        assert_close({"y": inside.get(address, (2, 6))}, expected)
+        for address in inside.held:
+            cu.MemFree_v2(address)
+        cu.StreamDestroy_v2(inside.stream)
+        cu.CtxDetach(own)  # before the engine is freed, as at a program's exit
+    finally:
+        cu.make("CtxPopCurrent_v2")
+
+
+def test_a_change_to_a_layer_is_not_passed_over():
+    with pytest.raises(AttributeError, match="axes"):
+        build(SUM, lambda builder, network, config: setattr(network[1], "axes", 1))

@@ -51,8 +51,8 @@ class IHostMemory(bytes, Scoped):
         return len(self)
 
 
-class Dims(tuple[int, ...]):
-    """A shape, with -1 for a size that is not known. It equals a tuple or a list of the same."""
+class Dims(list[int]):
+    """A shape, with -1 for a size that is not known. It acts as a tuple whose sizes can be set."""
 
     MAX_DIMS = 8
 
@@ -62,8 +62,21 @@ class Dims(tuple[int, ...]):
     def __ne__(self, other: object) -> bool:
         return not self == other
 
-    def __hash__(self) -> int:
-        return super().__hash__()
+    def __getitem__(self, index: Any) -> Any:
+        return tuple(self)[index]
+
+    def __repr__(self) -> str:
+        return repr(tuple(self))
+
+
+class Dims2(Dims):
+    """Takes its sizes one by one too, as do Dims3 and Dims4."""
+
+    def __init__(self, *sizes: Any) -> None:
+        super().__init__(sizes[0] if len(sizes) == 1 else sizes)
+
+
+Dims3 = Dims4 = DimsHW = Dims2
 
 
 def to_shape(sizes: Iterable[int]) -> Shape:
@@ -92,7 +105,7 @@ def volume(shape: Iterable[int]) -> int:
 
 
 def nptype(dtype: DataType) -> Any:
-    if dtype in (DataType.BF16, DataType.FP8):
+    if dtype == DataType.BF16 or dtype not in TYPE_NAMES:
         raise TypeError(f"NumPy has no type for {dtype}")
     return np.dtype(TYPE_NAMES[dtype]).type
 

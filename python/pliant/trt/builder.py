@@ -7,7 +7,7 @@ from pliant.engine import Engine, load
 from pliant.trt.basics import TYPE_NAMES, IHostMemory, Scoped, misfit, unsupported
 from pliant.trt.config import IBuilderConfig
 from pliant.trt.engine import ICudaEngine, device
-from pliant.trt.enums import DataType, NetworkDefinitionCreationFlag, TensorFormat
+from pliant.trt.enums import DataType, NetworkDefinitionCreationFlag, TensorFormat, TensorLocation
 from pliant.trt.logger import ILogger, report
 from pliant.trt.network import INetworkDefinition
 from pliant.trt.profiles import IOptimizationProfile, to_note
@@ -18,6 +18,7 @@ class Builder(Scoped):
     platform_has_tf32 = True
     platform_has_fast_int8 = False
     num_DLA_cores = 0
+    max_batch_size = 1
 
     def __init__(self, logger: ILogger) -> None:
         self.logger = logger
@@ -61,18 +62,20 @@ class Builder(Scoped):
             report(self.logger, f"a profile names {name}, which is no input", ILogger.WARNING)
         # An exporter may have frozen an axis. The engine then still serves that one size.
         for profile, tensor in itertools.product(config.profiles, inputs):
-            problems = (misfit(tensor, shape) for shape in profile.get_shape(tensor.name))
+            problems = (misfit(tensor, tuple(shape)) for shape in profile.get_shape(tensor.name))
             if problem := next(filter(None, problems), None):
                 report(self.logger, f"in a profile, {problem}; see `pliant check`", ILogger.WARNING)
         if hints := config.hints():
             report(self.logger, f"these have no effect: {', '.join(hints)}", ILogger.INFO)
+        # Polygraphy makes up a profile where it is given none, and then checks inputs against it.
+        chosen = not type(self.logger).__module__.startswith("polygraphy.")
         return load(
             network.source,
             device(),
             precision,
             types=_changed_types(network),
             outputs=[tensor.name for tensor in network.outputs] if network.is_remarked else (),
-            note=to_note(config.profiles, inputs),
+            note=to_note(config.profiles, [(t.name, t.shape) for t in network.inputs], chosen),
         )
 
 
@@ -92,9 +95,11 @@ def _changed_types(network: INetworkDefinition) -> dict[str, str]:
     for tensor in (*network.inputs, *network.outputs):
         if not tensor.allowed_formats >> int(TensorFormat.LINEAR) & 1:
             raise unsupported(f"any format but TensorFormat.LINEAR for {tensor.name}")
+        if tensor.location != TensorLocation.DEVICE:
+            raise unsupported(f"{tensor.location} for {tensor.name}")
         # An int8 tensor would be scaled by a dynamic range, which is no mere cast.
         is_own = TYPE_NAMES.get(tensor.dtype) == network.describe(tensor.name).dtype
-        if not is_own and tensor.dtype in (DataType.FP8, DataType.INT8):
+        if not is_own and (tensor.dtype == DataType.INT8 or tensor.dtype not in TYPE_NAMES):
             raise unsupported(f"changing the type of {tensor.name} to {tensor.dtype}")
         if not is_own:
             types[tensor.name] = TYPE_NAMES[tensor.dtype]

@@ -5,7 +5,17 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from pliant import _native
-from pliant.trt.basics import TYPES, Dims, Scoped, Shape, misfit, to_dims, to_shape, volume
+from pliant.trt.basics import (
+    TYPES,
+    Dims,
+    Scoped,
+    Shape,
+    misfit,
+    to_dims,
+    to_shape,
+    unsupported,
+    volume,
+)
 from pliant.trt.logger import report
 
 if TYPE_CHECKING:
@@ -39,7 +49,7 @@ class IExecutionContext(Scoped):
         self._handle = _native.new_context(engine.compiled._handle)
         self._inputs = engine.compiled.inputs
         self._positions = engine.positions
-        self._shapes: list[Shape] = [tuple(to_dims(tensor.shape)) for tensor in self._inputs]
+        self._shapes: list[Shape] = [tuple(engine.get_tensor_shape(t.name)) for t in self._inputs]
         self._addresses = [0] * len(engine.tensors)
         self._allocators: dict[int, IOutputAllocator] = {}
         # By name, why a run can't start. A refused shape stays here until a good one replaces it.
@@ -48,8 +58,8 @@ class IExecutionContext(Scoped):
             for tensor, shape in zip(self._inputs, self._shapes, strict=True)
             if -1 in shape
         }
-        self._known: dict[tuple[Shape, ...], list[Dims]] = {}
-        self._made: dict[int, Dims] = {}  # by the last run, for outputs that have allocators
+        self._known: dict[tuple[Shape, ...], list[Shape]] = {}
+        self._made: dict[int, Shape] = {}  # by the last run, for outputs that have allocators
         self._stream = 0
 
     def _refuse(self, problem: object) -> bool:
@@ -72,7 +82,7 @@ class IExecutionContext(Scoped):
         self._shapes[position] = shape
         return True
 
-    def _output_shapes(self) -> list[Dims]:
+    def _output_shapes(self) -> list[Shape]:
         """Fails if the inputs' shapes break the model's rules."""
         key = tuple(self._shapes)
         shapes = self._known.get(key)
@@ -81,7 +91,7 @@ class IExecutionContext(Scoped):
             found = _native.output_shapes(self.engine.compiled._handle, given)
             if len(self._known) >= _MOST_REMEMBERED:
                 self._known.clear()
-            shapes = self._known[key] = [to_dims(shape) for _, _, shape in found]
+            shapes = self._known[key] = [tuple(to_dims(shape)) for _, _, shape in found]
         return shapes
 
     def get_tensor_shape(self, name: str | int) -> Dims:
@@ -89,15 +99,15 @@ class IExecutionContext(Scoped):
         if position < len(self._inputs):
             return Dims(self._shapes[position])
         if position in self._made:
-            return self._made[position]
+            return Dims(self._made[position])
         try:
             if not self._problems:
-                return self._output_shapes()[position - len(self._inputs)]
+                return Dims(self._output_shapes()[position - len(self._inputs)])
         except _native.Error as error:
             self._refuse(error)
-        return self.engine.get_tensor_shape(position)
+        return to_dims(self.engine.tensors[position].shape)
 
-    def get_tensor_strides(self, name: str) -> Dims:
+    def get_tensor_strides(self, name: str | int) -> Dims:
         shape = self.get_tensor_shape(name)
         return Dims(volume(shape[axis + 1 :]) for axis in range(len(shape)))
 
@@ -155,7 +165,7 @@ class IExecutionContext(Scoped):
         allocator = self._allocators.get(position)
         if allocator is None:
             return 0  # an empty tensor
-        self._made[position] = Dims(shape)
+        self._made[position] = shape
         size = max(volume(shape) * TYPES[dtype].itemsize, 1)
         memory = self._addresses[position]
         return int(
@@ -189,14 +199,21 @@ class IExecutionContext(Scoped):
         except _native.Error as error:
             return self._refuse(error)
         for position, shape in self._made.items():
-            self._allocators[position].notify_shape(self.engine.tensors[position].name, shape)
+            self._allocators[position].notify_shape(self.engine.tensors[position].name, Dims(shape))
         return True
 
-    def execute_async_v2(self, bindings: Sequence[int], stream_handle: int) -> bool:
+    def execute_async_v2(
+        self, bindings: Sequence[int], stream_handle: int, input_consumed: object = None
+    ) -> bool:
+        if input_consumed is not None:
+            return self._refuse(unsupported("an input_consumed event"))
         count = len(self._addresses)
         if len(bindings) < count:
             return self._refuse(f"there are {len(bindings)} bindings, but the engine has {count}")
-        self._addresses = [int(address or 0) for address in bindings[:count]]
+        # TensorRT 8 takes the bindings of all profiles, and later releases only the tensors.
+        first = count * self.active_optimization_profile
+        mine = bindings[first : first + count] if len(bindings) >= first + count else bindings
+        self._addresses = [int(address or 0) for address in mine[:count]]
         return self.execute_async_v3(stream_handle)
 
     def execute_v2(self, bindings: Sequence[int]) -> bool:
@@ -209,6 +226,20 @@ class IExecutionContext(Scoped):
         return True
 
     def set_binding_shape(self, binding: int, shape: Iterable[int]) -> bool:
-        return self.set_input_shape(self.engine.get_tensor_name(binding), shape)
+        return self.set_input_shape(self.engine.tensors[self.engine.position(binding)].name, shape)
+
+    def execute(self, batch_size: int = 1, bindings: Sequence[int] = ()) -> bool:
+        """The batch is one of the axes, so TensorRT 8 passes over its size too."""
+        return self.execute_v2(bindings)
+
+    def execute_async(
+        self,
+        batch_size: int = 1,
+        bindings: Sequence[int] = (),
+        stream_handle: int = 0,
+        input_consumed: object = None,
+    ) -> bool:
+        return self.execute_async_v2(bindings, stream_handle, input_consumed)
 
     get_binding_shape = get_tensor_shape
+    get_strides = get_tensor_strides

@@ -1,8 +1,11 @@
 """TensorRT's enumerations, with the numbers of its release 10."""
 
 import enum
+import functools
+from typing import SupportsInt
 
 
+@functools.total_ordering
 class Enum(enum.Enum):
     """As in TensorRT, a member converts to an int but is not one, and is always true."""
 
@@ -11,6 +14,9 @@ class Enum(enum.Enum):
 
     def __index__(self) -> int:
         return int(self.value)
+
+    def __lt__(self, other: SupportsInt) -> bool:
+        return int(self) < int(other)
 
 
 class DataType(Enum):
@@ -23,6 +29,8 @@ class DataType(Enum):
     FP8 = 6
     BF16 = 7
     INT64 = 8
+    INT4 = 9
+    FP4 = 10
 
     @property
     def itemsize(self) -> int:
@@ -154,6 +162,25 @@ class ExecutionContextAllocationStrategy(Enum):
 class LayerInformationFormat(Enum):
     ONELINE = 0
     JSON = 1
+
+
+class RuntimePlatform(Enum):
+    SAME_AS_BUILD = 0
+    WINDOWS_AMD64 = 1
+
+
+class TilingOptimizationLevel(Enum):
+    NONE = 0
+    FAST = 1
+    MODERATE = 2
+    FULL = 3
+
+
+class CalibrationAlgoType(Enum):
+    LEGACY_CALIBRATION = 0
+    ENTROPY_CALIBRATION = 1
+    ENTROPY_CALIBRATION_2 = 2
+    MINMAX_CALIBRATION = 3
 
 
 class Severity(Enum):

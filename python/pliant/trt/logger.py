@@ -20,6 +20,8 @@ class ILogger(Scoped):
 
 
 class Logger(ILogger):
+    min_severity = enums.Severity.WARNING
+
     def __init__(self, min_severity: enums.Severity = enums.Severity.WARNING) -> None:
         self.min_severity = min_severity
 

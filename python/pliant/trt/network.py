@@ -3,12 +3,24 @@
 import functools
 import itertools
 import os
+import tempfile
+import weakref
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from pliant import _native
 from pliant.engine import Engine, TensorInfo, load
-from pliant.trt.basics import NEAREST_TYPES, TYPES, Dims, Scoped, to_dims, unsupported
+from pliant.trt.basics import (
+    NEAREST_TYPES,
+    TYPES,
+    Dims,
+    Scoped,
+    Shape,
+    to_dims,
+    to_shape,
+    unsupported,
+)
 from pliant.trt.enums import (
     DataType,
     LayerType,
@@ -54,6 +66,7 @@ class ITensor:
     def __init__(self, network: "INetworkDefinition", name: str) -> None:
         self._network, self._name = network, name
         self.chosen_type: DataType | None = None
+        self._shape: Shape | None = None
         self.allowed_formats = 1 << int(TensorFormat.LINEAR)
 
     @property
@@ -67,15 +80,17 @@ class ITensor:
 
     @property
     def shape(self) -> Dims:
-        return to_dims(self._network.describe(self._name).shape)
+        return to_dims(self._shape or self._network.describe(self._name).shape)
 
     @shape.setter
     def shape(self, shape: tuple[int, ...]) -> None:
-        """Only fixing a size that varies is possible, and that needs no change to the engine."""
-        if len(shape) != len(self.shape) or any(
-            size not in (-1, given) for size, given in zip(self.shape, shape, strict=True)
+        """Only fixing a size that varies is possible, and the engine keeps that as a profile."""
+        own = to_dims(self._network.describe(self._name).shape)
+        if len(shape) != len(own) or any(
+            size not in (-1, given) or given < -1 for size, given in zip(own, shape, strict=True)
         ):
             raise unsupported(f"changing the shape of {self._name}; see `pliant check --fix`")
+        self._shape = to_shape(shape)
 
     @property
     def dtype(self) -> DataType:
@@ -95,12 +110,24 @@ class ITensor:
 
 
 class ILayer:
+    # Setting anything else, such as a stride, must fail: it would not reach the engine.
+    __slots__ = (
+        "_inputs",
+        "_outputs",
+        "demands",
+        "metadata",
+        "name",
+        "num_inputs",
+        "num_outputs",
+        "type",
+    )
+
     def __init__(
         self, name: str, op: str, inputs: list[ITensor | None], outputs: list[ITensor | None]
     ) -> None:
         self.name, self.type = name, _LAYER_TYPES.get(op, LayerType.PLUGIN)
         self.num_inputs, self.num_outputs = len(inputs), len(outputs)
-        self._inputs, self._outputs = inputs, outputs
+        self._inputs, self._outputs, self.metadata = inputs, outputs, ""
         self.demands: dict[int | None, DataType] = {}
         """The types that were asked for: by output, and under None for its arithmetic."""
 
@@ -143,11 +170,19 @@ class INetworkDefinition(Scoped):
         if self.source is not None:
             raise unsupported("parsing a second model into one network")
         self._model = model = load(source, "reference")
-        self.source = source
+        self.source = source if isinstance(source, bytes) else self._keep(model)
         self._described = {t.name: t for t in (*model.outputs, *model.inputs)}
         self.inputs = [self._tensor(t.name) for t in model.inputs]
         self.outputs = [self._tensor(t.name) for t in model.outputs]
         self.__dict__.pop("layers", None)
+
+    def _keep(self, model: Engine) -> str:
+        """Give a copy that lasts as long as the network: the file may be gone before the build."""
+        with tempfile.TemporaryDirectory() as folder:
+            model.save(Path(folder, "model"))
+            descriptor = os.open(Path(folder, "model"), os.O_RDONLY)
+        weakref.finalize(self, os.close, descriptor)
+        return f"/proc/self/fd/{descriptor}"
 
     def describe(self, name: str) -> TensorInfo:
         """The first question about a tensor inside the model compiles it with all as outputs."""
@@ -237,7 +272,10 @@ class OnnxParser(Scoped):
 
     def parse(self, model: bytes, path: str | None = None) -> bool:
         """`path` is the model's own file, beside which its external data lies."""
-        return self._read(path if path and os.path.isfile(path) else bytes(memoryview(model)))
+        data = bytes(memoryview(model))
+        if path and os.path.isfile(path) and Path(path).read_bytes() == data:
+            return self.parse_from_file(path)
+        return self._read(data)
 
     def parse_from_file(self, model: str | os.PathLike[str]) -> bool:
         return self._read(os.path.abspath(model))

@@ -1,13 +1,13 @@
 """Optimisation profiles. They never limit an engine, which only keeps them to give them back.
 
 They lie in the engine's note as `pliant trtexec` writes them: the line "profiles COUNT", and then
-"PROFILE INPUT MIN OPT MAX" for each input that has shapes.
+"PROFILE INPUT MIN OPT MAX" for each input that has shapes. With the line "chosen", the user chose
+them, so an input that they give one shape alone is shown as static, as TensorRT shows it.
 """
 
 import re
 from collections.abc import Iterable, Sequence
 
-from pliant.engine import TensorInfo
 from pliant.trt.basics import Dims, to_shape
 
 _SHAPE = r" (scalar|\d{1,19}(?:x\d{1,19})*)"
@@ -30,7 +30,7 @@ class IOptimizationProfile:
         self.shapes[input] = shapes
 
     def get_shape(self, input: str) -> list[Dims]:
-        return list(self.shapes.get(input, []))
+        return [Dims(shape) for shape in self.shapes.get(input, [])]
 
     def set_shape_input(
         self, input: str, min: Iterable[int], opt: Iterable[int], max: Iterable[int]
@@ -41,11 +41,14 @@ class IOptimizationProfile:
         return list(self._values.get(input, []))
 
 
-def to_note(profiles: Sequence[IOptimizationProfile], inputs: Sequence[TensorInfo]) -> str:
-    lines = [f"profiles {len(profiles)}"]
-    for number, profile in enumerate(profiles):
-        for position, tensor in enumerate(inputs):
-            shapes = profile.get_shape(tensor.name)
+def to_note(
+    profiles: Sequence[IOptimizationProfile], inputs: Sequence[tuple[str, Dims]], chosen: bool
+) -> str:
+    """`inputs` has each one's shape in the network, which counts where a profile is silent."""
+    lines = [f"profiles {max(len(profiles), 1)}", *["chosen"] * chosen]
+    for number, profile in enumerate(profiles or [IOptimizationProfile()]):
+        for position, (name, shape) in enumerate(inputs):
+            shapes = profile.get_shape(name) or 3 * [shape] * (-1 not in shape)
             if shapes:
                 texts = ("x".join(map(str, shape)) or "scalar" for shape in shapes)
                 lines.append(f"{number} {position} {' '.join(texts)}")

@@ -4,4 +4,4 @@ import sys
 
 import pliant.trt
 
-sys.modules[__name__] = pliant.trt
+sys.modules[__name__] = sys.modules["tensorrt.tensorrt"] = pliant.trt
