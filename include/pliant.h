@@ -92,7 +92,7 @@ typedef struct pliant_engine pliant_engine;
 // Zeroed fields, or NULL for the whole, give the defaults.
 typedef struct {
   // "auto" (the default) takes CUDA where it is usable. The others never fall back:
-  // "cpu", "cuda", "cuda:N", "cuda:current" (the calling thread's GPU, or else the first), and
+  // "cpu", "cuda", "cuda:N", "cuda:current" (the calling thread's context, or else "cuda"), and
   // "reference", a slow, unoptimised evaluator to check results with.
   const char *device;
   // "fp32", "tf32", "fp16" or "bf16". The default is an engine file's own, or else fp32.
@@ -146,6 +146,20 @@ typedef struct {
 } pliant_engine_info;
 
 PLIANT_API const pliant_engine_info *pliant_engine_get_info(const pliant_engine *engine);
+
+// What the model says about itself. A text that it leaves out is "".
+typedef struct {
+  const char *producer, *graph_name, *domain, *description;
+  int64_t version;
+  const char *const *keys, *const *values;
+  int count;
+} pliant_metadata;
+
+PLIANT_API pliant_metadata pliant_engine_get_metadata(const pliant_engine *engine);
+
+// The model's name for an axis, or "". `tensor` counts the inputs, then the outputs.
+PLIANT_API const char *pliant_engine_get_axis_name(const pliant_engine *engine, int tensor,
+                                                   int axis);
 
 typedef struct {
   const char *name, *op;

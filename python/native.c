@@ -41,7 +41,7 @@ static const struct {
 enum { TYPE_COUNT = sizeof TYPES / sizeof *TYPES };
 
 // Names in a model need not be valid UTF-8.
-static PyObject *to_string(const char *text) {
+PyObject *to_string(const char *text) {
   return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
 }
 
@@ -202,7 +202,7 @@ static PyObject *info(PyObject *Py_UNUSED(module), PyObject *capsule) {
                        describe_tensors(i->outputs, i->output_count));
 }
 
-static PyObject *to_strings(const char *const *texts, int count) {
+PyObject *to_strings(const char *const *texts, int count) {
   PyObject *list = PyList_New(count);
   for (int k = 0; list && k < count; k++) PyList_SetItem(list, k, to_string(texts[k]));
   if (PyErr_Occurred()) Py_CLEAR(list);
@@ -479,6 +479,8 @@ static PyMethodDef methods[] = {
     {"load", load, METH_VARARGS},
     {"save", save, METH_VARARGS},
     {"info", info, METH_O},
+    {"metadata", metadata, METH_O},
+    {"axis_name", axis_name, METH_VARARGS},
     {"node", node, METH_VARARGS},
     {"variant_count", variant_count, METH_O},
     {"describe", describe, METH_O},

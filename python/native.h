@@ -12,6 +12,12 @@ PyObject *raise_status(pliant_status *status);
 int to_engine(PyObject *capsule, void *result);
 PyObject *to_shape(const pliant_tensor *t);
 bool from_shape(PyObject *shape, pliant_tensor *t);
+PyObject *to_string(const char *text);
+PyObject *to_strings(const char *const *texts, int count);
+
+// metadata.c
+PyObject *metadata(PyObject *module, PyObject *capsule);
+PyObject *axis_name(PyObject *module, PyObject *args);
 
 // The first member of what a call that releases the GIL gives its callbacks.
 typedef struct {

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sys
 from pathlib import Path
 from typing import NoReturn
@@ -27,4 +28,8 @@ def launch(module: str, replaced: str, folder: Path) -> NoReturn:
     else:
         sys.exit(f"error: {first} is neither a file nor a command")
     paths = [str(folder), *filter(None, [os.environ.get("PYTHONPATH")])]
-    os.execve(command[0], command, os.environ | {"PYTHONPATH": os.pathsep.join(paths)})
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and that is inherited
+    try:
+        os.execve(command[0], command, os.environ | {"PYTHONPATH": os.pathsep.join(paths)})
+    except OSError as error:
+        sys.exit(f"error: cannot run {first}: {error.strerror}")

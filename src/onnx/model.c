@@ -216,6 +216,7 @@ const onnx_model *onnx_parse_model(arena *a, bytes source, onnx_files files) {
   if (!model->graph.outputs.count || !has_opsets)
     fail(STATUS_MODEL, "it is cut short or is not an ONNX model: it has no %s",
          model->graph.outputs.count ? "opset" : "graph with outputs");
+  model->metadata = onnx_parse_metadata(a, model->source);
   drop_initialized_inputs(a, &model->graph);
   onnx_inline_functions(a, model);
   onnx_flatten_interface(a, model);

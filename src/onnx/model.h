@@ -86,12 +86,19 @@ typedef struct {
   onnx_graph body;
 } onnx_function;
 
+typedef struct {
+  const char *producer, *graph_name, *domain, *description;
+  int64_t version;
+  string_list keys, values;
+} onnx_metadata;
+
 // Calls of functions are replaced by their nodes, and inputs and outputs are all tensors.
 typedef struct {
   bytes source;
   int64_t opset;
   onnx_graph graph;
   LIST(onnx_function) functions;
+  onnx_metadata metadata;
   int node_count;
   const mapped_files *files; // that its bytes lie in
   map tensors;               // by the address of their message in `source`
@@ -114,6 +121,7 @@ const onnx_tensor *onnx_parse_tensor(arena *a, bytes message, onnx_files files);
 
 // Steps of onnx_parse_model.
 void onnx_order_nodes(arena *a, onnx_graph *graph);
+onnx_metadata onnx_parse_metadata(arena *a, bytes source);
 void onnx_inline_functions(arena *a, onnx_model *model);
 void onnx_flatten_interface(arena *a, onnx_model *model);
 

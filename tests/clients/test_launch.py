@@ -27,3 +27,24 @@ def test_a_wrong_command_line_is_explained():
     assert "absent is neither a file nor a command" in python(
         "-m", "pliant.trt", "absent", status=1
     )
+
+
+def test_private_modules_can_be_imported():
+    code = (
+        "from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument\n"
+        "from onnxruntime.capi import _pybind_state as C\n"
+        "from tensorrt.tensorrt import Logger\n"
+        "import tensorrt as trt\n"
+        "assert trt.tensorrt.Logger is Logger and C.Fail is Fail\n"
+        "print(InvalidArgument.__module__)"
+    )
+    assert python("-m", "pliant.ort", "-m", "pliant.trt", "-c", code) == "pliant\n"
+
+
+def test_a_shell_script_gets_its_usual_signals_or_a_plain_error(tmp_path):
+    script = tmp_path / "run.sh"
+    script.write_text("#!/bin/sh\nyes | head -1\n")
+    script.chmod(0o755)
+    assert python("-m", "pliant.trt", script) == "y\n"
+    script.write_text("#!/absent\n")
+    assert python("-m", "pliant.trt", script, status=1).startswith("error: cannot run")

@@ -18,6 +18,11 @@ class ExecutionMode(enum.IntEnum):
     ORT_PARALLEL = 1
 
 
+class ExecutionOrder(enum.IntEnum):
+    DEFAULT = 0
+    PRIORITY_BASED = 1
+
+
 class SessionOptions:
     intra_op_num_threads = 0
     inter_op_num_threads = 0
@@ -26,13 +31,21 @@ class SessionOptions:
     log_severity_level = 2
     enable_cpu_mem_arena = True
     enable_mem_pattern = True
+    enable_profiling = False
+    optimized_model_filepath = ""
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         LOG.info("%s has no effect on pliant", key)
 
+    def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
+        LOG.info("a size for the axis %s has no effect on pliant", name)
+
 
 class RunOptions:
     log_severity_level = 2
+
+    def add_run_config_entry(self, key: str, value: str) -> None:
+        LOG.info("%s has no effect on pliant", key)
 
 
 def set_default_logger_severity(level: int) -> None:
