@@ -67,8 +67,7 @@ static uint64_t use_engine(pliant_engine *engine) {
   static const struct {
     int64_t size;
     pliant_run_options options;
-  } runs[] = {
-      {3}, {1}, {9, {.profile = true}}, {12, {.on_stream = true, .stream = (void *)8}}, {3}};
+  } runs[] = {{3}, {1}, {9, {.profile = true}}, {12, {.on_stream = true}}, {3}};
   pliant_context *context;
   STEP(pliant_context_create(engine, &context));
   uint64_t all = 0, digest;
@@ -143,7 +142,7 @@ int main(int argc, char **argv) {
   uint64_t expected = do_everything(argv[1], argv[2]);
   void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
   const atomic_int *objects = driver ? dlsym(driver, "fake_cuda_live_objects") : NULL;
-  if (driver && !strcmp(argv[3], "driver")) countdown = dlsym(driver, "fake_cuda_calls_left");
+  if (objects && !strcmp(argv[3], "driver")) countdown = dlsym(driver, "fake_cuda_calls_left");
   int descriptors = count_entries("/proc/self/fd"), files = count_entries("."), fault = 0;
   for (bool met = true; met;) {
     *countdown = ++fault;
