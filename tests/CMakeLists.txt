@@ -8,6 +8,7 @@ foreach(fake fake_cuda fake_nvrtc)
   set_target_properties(${fake} PROPERTIES LIBRARY_OUTPUT_DIRECTORY cuda_host)
   target_link_libraries(${fake} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
   target_compile_options(${fake} PRIVATE -fno-sanitize=all) # it can't follow fibres
+  target_link_options(${fake} PRIVATE -fno-sanitize=all)
 endforeach()
 
 # In a folder of its own, because it also serves over a real driver.

@@ -76,11 +76,14 @@ static void lay_out_table(arena *a, const plan_segment *s) {
   }
 }
 
+static status *report_compiling(const gpu_code *code) {
+  return device_report(&code->gpu->base, "compiling kernels", code->compiled,
+                       code->functions.count);
+}
+
 static void compile_one(void *argument, int64_t task, int thread) {
   gpu_code *code = argument;
-  if (!thread && !code->stopped)
-    code->stopped =
-        device_report(&code->gpu->base, "compiling kernels", code->compiled, code->functions.count);
+  if (!thread && !code->stopped) code->stopped = report_compiling(code);
   gpu_function *f = code->functions.items[task];
   if (!code->stopped) f->failure = compiler_run(&code->gpu->compiler, f->source, &f->binary);
   code->compiled++;
@@ -123,6 +126,7 @@ static void build_in_context(void *argument) {
   if (!code->functions.count) return;
   qsort((void *)code->functions.items, (size_t)code->functions.count, sizeof(gpu_function *),
         slowest_first);
+  fail_on(report_compiling(code));
   pool_run(code->constants.threads, code->functions.count, compile_one, code);
   fail_on(code->stopped);
   EACH(f, code->functions) load_function(code->gpu, *f);

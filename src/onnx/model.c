@@ -129,7 +129,7 @@ static void parse_graph(parser *p, bytes message, onnx_graph *graph) {
     if (f.number == SPARSE_INITIALIZER)
       fail(STATUS_UNSUPPORTED, "it has sparse weights, which pliant lacks");
   }
-  onnx_order_nodes(p->arena, graph);
+  onnx_order_nodes(graph);
   p->depth--;
 }
 
@@ -160,7 +160,7 @@ static onnx_function parse_function(parser *p, bytes message) {
       PUSH(p->arena, function.body.nodes, parse_node(p, wire_bytes(&f)));
   }
   if (!strcmp(s->domain, "ai.onnx")) s->domain = "";
-  onnx_order_nodes(p->arena, &function.body);
+  onnx_order_nodes(&function.body);
   return function;
 }
 

@@ -120,7 +120,7 @@ bytes onnx_unpacked(arena *a, const onnx_tensor *t);
 const onnx_tensor *onnx_parse_tensor(arena *a, bytes message, onnx_files files);
 
 // Steps of onnx_parse_model.
-void onnx_order_nodes(arena *a, onnx_graph *graph);
+void onnx_order_nodes(onnx_graph *graph);
 onnx_metadata onnx_parse_metadata(arena *a, bytes source);
 void onnx_inline_functions(arena *a, onnx_model *model);
 void onnx_flatten_interface(arena *a, onnx_model *model);

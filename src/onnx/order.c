@@ -35,8 +35,14 @@ static visit start_visit(arena *a, const onnx_node *node, map *seen) {
   return v;
 }
 
-// A graph that is in order stays as it is. A cycle is left for the importer to report.
-void onnx_order_nodes(arena *a, onnx_graph *graph) {
+typedef struct {
+  onnx_graph *graph;
+  arena scratch;
+} order_job;
+
+static void order(void *argument) {
+  onnx_graph *graph = ((order_job *)argument)->graph;
+  arena *a = &((order_job *)argument)->scratch;
   map makers = {.arena = a}, seen = makers;
   EACH(node, graph->nodes)
     EACH(name, node->outputs)
@@ -56,5 +62,13 @@ void onnx_order_nodes(arena *a, onnx_graph *graph) {
       if (maker && !map_get(&seen, maker)) PUSH(a, stack, start_visit(a, maker, &seen));
     }
   }
-  graph->nodes = ordered.nodes;
+  for (int k = 0; k < ordered.nodes.count; k++) graph->nodes.items[k] = ordered.nodes.items[k];
+}
+
+// A graph that is in order stays as it is. A cycle is left for the importer to report.
+void onnx_order_nodes(onnx_graph *graph) {
+  order_job job = {graph};
+  status *failure = arena_try(order, &job);
+  arena_free(&job.scratch);
+  fail_on(failure);
 }

@@ -1,9 +1,7 @@
 // Plays a block's threads with fibres. Each warp runs as far as it can before the next starts,
 // so a missing barrier gives a wrong result and not a lucky one.
-#undef _FORTIFY_SOURCE // it refuses jumps between stacks
 #include "block.h"
 
-#include <setjmp.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,10 +12,16 @@
 
 enum { WARP = 32, MOST_THREADS = 256, STACK_BYTES = 256 << 10, GUARD = 4096 };
 
+// For the compiler's own jumps. The C library's are watched by sanitizers, which know only one
+// stack.
+typedef void *place[5];
+
+__attribute__((noinline)) static void jump(place to) { __builtin_longjmp(to, 1); }
+
 typedef enum { READY, AT_WARP_BARRIER, AT_BLOCK_BARRIER, WATCHING, DONE } fibre_state;
 
 static struct {
-  jmp_buf resume;
+  place resume;
   const unsigned char *watched;
   fibre_state state;
   unsigned char unwanted;
@@ -25,14 +29,14 @@ static struct {
   char stack[STACK_BYTES];
 } fibres[MOST_THREADS];
 
-static jmp_buf scheduler;
+static place scheduler;
 static host_block block;
 static host_kernel *running;
 static const void *running_arguments;
 
 static void pause_as(fibre_state state) {
   fibres[block.thread.x].state = state;
-  if (!_setjmp(fibres[block.thread.x].resume)) _longjmp(scheduler, 1);
+  if (!__builtin_setjmp(fibres[block.thread.x].resume)) jump(scheduler);
 }
 
 static void sync_block(void) { pause_as(AT_BLOCK_BARRIER); }
@@ -55,8 +59,8 @@ static void fibre_main(void) {
 
 static void resume(unsigned thread) {
   block.thread.x = thread;
-  if (_setjmp(scheduler)) return;
-  if (fibres[thread].started) _longjmp(fibres[thread].resume, 1);
+  if (__builtin_setjmp(scheduler)) return;
+  if (fibres[thread].started) jump(fibres[thread].resume);
   static ucontext_t start;
   getcontext(&start);
   start.uc_stack = (stack_t){.ss_sp = fibres[thread].stack, .ss_size = STACK_BYTES};
