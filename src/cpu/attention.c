@@ -5,7 +5,7 @@
 
 #include "cpu/kernel.h"
 
-enum { MOST_QUERIES = 4 * LANES, MOST_KEYS = 96 };
+enum { MOST_QUERIES = 4 * LANES, MOST_KEYS = 96, AMX_KEYS = 192 };
 
 typedef struct {
   cpu_formula origin;
@@ -23,6 +23,7 @@ typedef struct {
   int64_t queries, keys, inner, columns;
   int64_t block, blocks, key_block;
   bool copies_head; // since rows that lie far apart crowd a few sets of the cache
+  matrix_math math;
 } attention_job;
 
 typedef struct {
@@ -31,6 +32,7 @@ typedef struct {
   const matrix_kernel *kernel;
   int64_t position[MAX_AXES], count; // of queries
   matrix keys, values;
+  matrix paired_values; // for AMX: a row for each channel. Then `keys` holds pairs too
   float *queries, *scores, *head;
   const float **pointers;
   const void **lines;
@@ -49,6 +51,32 @@ static matrix compact(float *to, matrix from, int64_t rows, int64_t columns, boo
     memcpy(to + r * columns, from.data + r * from.pitch, (size_t)columns * sizeof *to);
   return (matrix){to, columns};
 }
+
+static void pair_head(attender *t, bool is_there) {
+  const attention_job *job = t->job;
+  const simd *set = job->launch->kernel->set;
+  int64_t pairs = round_up(ceil_div(job->keys, 2), AMX_TERMS);
+  matrix keys = {t->head, job->inner / 2}, spare = {keys.data + pairs * job->inner, job->columns};
+  t->paired_values = (matrix){spare.data + pairs * job->columns, pairs};
+  for (int64_t r = 0; !is_there && r < job->keys; r++)
+    set->to_bfloat((uint16_t *)(keys.data + r * keys.pitch), t->keys.data + r * t->keys.pitch,
+                   job->inner);
+  t->keys = keys;
+  if (is_there) return;
+  set->pair_rows(spare, t->values, job->keys, job->columns);
+  set->transpose(t->paired_values, spare, pairs, job->columns);
+}
+
+// The pairs pass through the memory of the scores.
+static matrix pair_queries(const attender *t, matrix queries) {
+  matrix pairs = {t->scores, t->job->inner / 2};
+  for (int64_t r = 0; r < t->count; r++)
+    t->job->launch->kernel->set->to_bfloat((uint16_t *)(pairs.data + r * pairs.pitch),
+                                           queries.data + r * queries.pitch, t->job->inner);
+  return pairs;
+}
+
+static int64_t inner_terms(const attention_job *job) { return job->inner / (job->math ? 2 : 1); }
 
 // c (+)= a * b, where element k of a's row r is a.data[r * a.pitch + k * step].
 static void multiply(const attender *t, matrix a, int64_t step, int64_t rows, int64_t inner,
@@ -70,12 +98,18 @@ static void attend_keys(attender *t, int64_t first, int64_t count) {
   const void **masks = t->lines + MOST_LINES;
   line_list of_masks = {masks, masks + tile_list_lines(&t->worker->value, t->position, count,
                                                        t->count, masks, MOST_LINES)};
-  multiply(t, keys, 1, count, job->inner, t->queries, t->scores, false,
+  multiply(t, keys, 1, count, inner_terms(job), t->queries, t->scores, false,
            of_masks.end > masks ? &of_masks : &t->wanted);
   tile_run(&t->worker->value, t->position, count, t->count, t->scores, t->softmax.width);
   job->launch->kernel->set->weigh(&t->softmax, t->scores, count);
-  multiply(t, values, t->values.pitch, job->columns, count, t->scores, t->softmax.sums, true,
-           &t->wanted);
+  int64_t step = t->values.pitch;
+  if (job->math) {
+    matrix weights = {t->scores, t->softmax.width};
+    job->launch->kernel->set->pair_rows(weights, weights, count, weights.pitch);
+    values = (matrix){t->paired_values.data + first / 2, t->paired_values.pitch};
+    count = round_up(ceil_div(count, 2), AMX_TERMS), step = 1;
+  }
+  multiply(t, values, step, job->columns, count, t->scores, t->softmax.sums, true, &t->wanted);
 }
 
 // Sums again with weights of 0, which leaves 0 unless V holds an infinity or a NaN.
@@ -140,8 +174,8 @@ static void lay_out(attender *t, cpu_layout *layout) {
   t->pointers =
       (const float **)cpu_take(layout, max64(job->key_block, job->columns), sizeof(float *));
   t->lines = (const void **)cpu_take(layout, 2L * MOST_LINES, sizeof(void *));
-  t->head = cpu_take(layout, job->copies_head ? job->keys * (job->inner + job->columns) : 0,
-                     sizeof(float));
+  int64_t keys = job->math || job->copies_head ? round_up(job->keys, 2L * AMX_TERMS) : 0;
+  t->head = cpu_take(layout, keys * (job->inner + job->columns), sizeof(float));
 }
 
 static void attend(void *argument, int64_t task, int thread) {
@@ -154,21 +188,25 @@ static void attend(void *argument, int64_t task, int thread) {
   cpu_seek(launch, 0, job->query_axis, head, t.position);
   t.keys = rows_of(launch, &a->k, t.position);
   t.values = rows_of(launch, &a->v, t.position);
-  if (job->copies_head) {
+  if (job->math) {
+    pair_head(&t, t.worker->holding == head);
+  } else if (job->copies_head) {
     t.keys = compact(t.head, t.keys, job->keys, job->inner, t.worker->holding == head);
     t.values = compact(t.head + job->keys * job->inner, t.values, job->keys, job->columns,
                        t.worker->holding == head);
-    t.worker->holding = head;
   }
+  t.worker->holding = head;
   matrix queries = rows_of(launch, &a->q, t.position);
   t.position[job->query_axis] = first;
   t.count = min64(job->block, job->queries - first);
-  t.kernel = launch->kernel->set->matrix(MATRIX_FLOAT, round_up(t.count, LANES), 1);
+  t.kernel = launch->kernel->set->matrix(job->math, round_up(t.count, LANES), 1);
   list_wanted(&t, task);
   running_softmax *s = &t.softmax;
   s->width = t.kernel->width, s->channels = job->columns;
-  cpu_pack(launch->kernel->set, t.queries, t.kernel->width, queries.data + first * queries.pitch,
-           job->inner, 1, t.count, queries.pitch);
+  queries.data += first * queries.pitch;
+  if (job->math) queries = pair_queries(&t, queries);
+  cpu_pack(launch->kernel->set, t.queries, t.kernel->width, queries.data, inner_terms(job), 1,
+           t.count, queries.pitch);
   for (int64_t q = 0; q < s->width; q++) s->peaks[q] = -INFINITY, s->totals[q] = 0;
   memset(s->sums, 0, (size_t)(s->width * s->channels) * sizeof(float));
   for (int64_t key = 0; key < job->keys; key += job->key_block)
@@ -176,13 +214,24 @@ static void attend(void *argument, int64_t task, int thread) {
   store(&t);
 }
 
+// With few queries, rounding the keys would take longer than multiplying them.
+static matrix_math choose_math(const attention_job *job) {
+  const cpu_kernel *k = job->launch->kernel;
+  bool fits = job->inner && job->inner <= 256 && job->inner % (2L * AMX_TERMS) == 0,
+       gains = job->queries >= 32 && job->keys >= 64;
+  return k->narrow_math == MATRIX_AMX && k->source->node->narrow && fits && gains ? MATRIX_AMX
+                                                                                  : MATRIX_FLOAT;
+}
+
 static status *run(cpu_launch *launch) {
   int query = launch->kernel->source->shape.count - 2;
   const int64_t *extents = launch->extents + query;
   attention_job job = {launch, query, extents[0], extents[2], extents[3], extents[1]};
-  job.block = launch->kernel->set->matrix(MATRIX_FLOAT, MOST_QUERIES, 1)->width;
+  job.math = choose_math(&job);
+  job.block = launch->kernel->set->matrix(job.math, MOST_QUERIES, 1)->width;
   job.blocks = ceil_div(job.queries, job.block);
-  job.key_block = round_up(ceil_div(job.keys, max64(ceil_div(job.keys, MOST_KEYS), 1)), 6);
+  int64_t key_blocks = max64(ceil_div(job.keys, job.math ? AMX_KEYS : MOST_KEYS), 1);
+  job.key_block = round_up(ceil_div(job.keys, key_blocks), job.math ? 2 * AMX_TERMS : 6);
   job.copies_head = job.blocks > 1;
   cpu_layout layout = {0};
   lay_out(&(attender){&job}, &layout);

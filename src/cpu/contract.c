@@ -5,6 +5,7 @@
 enum {
   MOST_ROWS = 144,
   PART = 512,
+  AMX_PART = 256, // its panel must stay in the first cache
   MOST_SUMS = 96 << 10,
   SHORT_ROW = 32,
   LEAST_BLOCK_WORK = 1 << 18
@@ -121,9 +122,12 @@ static void multiply_block(void *argument, int64_t task, int thread) {
 // The parts follow from the sizes alone, so results don't depend on the number of threads.
 static void divide_terms(contract_job *job) {
   int64_t length = max64(job->walk.length, 1), taps = max64(job->walk.taps, 1);
-  job->part_length = round_up(ceil_div(length, ceil_div(length, PART)), job->c->kernel->terms);
+  bool is_amx = job->c->kernel->math == MATRIX_AMX;
+  int64_t part = is_amx ? AMX_PART : PART;
+  job->part_length = round_up(ceil_div(length, ceil_div(length, part)),
+                              is_amx ? AMX_TERMS : job->c->kernel->terms);
   job->parts_per_tap = ceil_div(length, job->part_length);
-  job->part_taps = ceil_div(taps, ceil_div(taps, max64(PART / length, 1)));
+  job->part_taps = ceil_div(taps, ceil_div(taps, max64(part / length, 1)));
   job->parts = job->parts_per_tap * ceil_div(taps, job->part_taps);
 }
 
@@ -133,6 +137,7 @@ static void divide_work(contract_job *job) {
   int64_t wanted = threads > 1 ? 8 * threads : 1;
   int64_t tallest = min64(
       max64(MOST_ROWS, LEAST_BLOCK_WORK / max64(job->panel_size * job->panels, 1)), 4L * MOST_ROWS);
+  if (job->c->kernel->math == MATRIX_AMX) tallest = 4L * MOST_ROWS;
   job->blocks = (job->rows + tallest * 2 / 3) / tallest + (job->rows < tallest / 3 + 1);
   if (job->blocks * job->batches * job->panels < wanted)
     job->blocks =
@@ -194,9 +199,10 @@ static bool joins_taps(const loop_kernel *k) {
 }
 
 // Whether it may be in bfloat16, has whole pairs in every row, and is wide enough to gain.
-static bool takes_pairs(const loop_kernel *k) {
+static bool takes_pairs(const loop_kernel *k, matrix_math math) {
   sym inner = k->reduced.at[k->reduced.count - 1];
-  return k->weights && k->node->narrow && inner->value.i % 2 == 0 && inner->value.i >= 16 &&
+  return k->weights && k->node->narrow &&
+         inner->value.i % (math == MATRIX_AMX ? 2 * AMX_TERMS : 2) == 0 && inner->value.i >= 16 &&
          k->shape.at[k->shape.count - 1]->value.i >= 24 &&
          sym_exact_div(loop_origin(k->a.address, 1U << (k->shape.count + k->reduced.count - 1)),
                        sym_int(inner->pool, 2));
@@ -206,7 +212,7 @@ void cpu_compile_contract(cpu_kernel *k) {
   arena *a = k->sizes->slots.arena;
   const loop_kernel *source = k->source;
   contraction *c = NEW(a, contraction, 1);
-  matrix_math math = takes_pairs(source) ? k->narrow_math : MATRIX_FLOAT;
+  matrix_math math = takes_pairs(source, k->narrow_math) ? k->narrow_math : MATRIX_FLOAT;
   bool joins = !math && joins_taps(source);
   loop_operand operand = source->a;
   if (math) {

@@ -2,6 +2,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 
 #include "base/clock.h"
 #include "cpu/cpu.h"
@@ -194,27 +199,42 @@ static const device_functions functions = {
     .trim = trim,
 };
 
+#ifdef __x86_64__
+// Linux lets a process use the tiles only once it has asked.
+static bool enable_amx(void) {
+  enum { AMX_BF16_BIT = 22, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+  unsigned a, b, c, d;
+  return CAN_BUILD_AMX && __get_cpuid_count(7, 0, &a, &b, &c, &d) && d >> AMX_BF16_BIT & 1 &&
+         !syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA);
+}
+#endif
+
 static status *choose_set(precision p, cpu_device *d) {
   const char *cap = getenv("PLIANT_CPU");
   if (!cap || !*cap) cap = "avx512";
-  bool insists = !strcmp(cap, "bf16"), wide = insists || !strcmp(cap, "avx512"),
+  bool wants_pairs = !strcmp(cap, "bf16"), wants_amx = !strcmp(cap, "amx"),
+       wide = wants_pairs || wants_amx || !strcmp(cap, "avx512"),
        narrow = wide || !strcmp(cap, "avx2");
   if (!narrow && strcmp(cap, "plain") != 0)
-    return status_new(STATUS_ARGUMENT, "PLIANT_CPU is %s, but must be avx512, avx2, plain or bf16",
-                      cap);
+    return status_new(STATUS_ARGUMENT,
+                      "PLIANT_CPU is %s, but must be avx512, avx2, plain, bf16 or amx", cap);
   d->set = &SIMD_BASE;
-  if (p == PRECISION_BF16 && insists) d->narrow_math = MATRIX_EMULATED_BF16;
+  matrix_math math = wants_amx ? MATRIX_AMX : wants_pairs ? MATRIX_EMULATED_BF16 : MATRIX_FLOAT;
 #ifdef __x86_64__
+  bool has_amx = p == PRECISION_BF16 && wide && !wants_pairs && enable_amx();
   if (narrow && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
     d->set = &simd_avx2;
-  if (wide && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
-      __builtin_cpu_supports("avx512vl"))
+  // Only the narrower sets play AMX in software.
+  if (wide && (has_amx || !wants_amx) && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl"))
     d->set = &simd_avx512;
-  // On Intel's cores the instruction is slower than two of float32.
-  if (p == PRECISION_BF16 && d->set == &simd_avx512 && __builtin_cpu_supports("avx512bf16") &&
-      (insists || __builtin_cpu_is("amd")))
-    d->narrow_math = MATRIX_BF16;
+  // On Intel's cores, AVX-512 BF16 is slower than float32.
+  if (d->set == &simd_avx512 && __builtin_cpu_supports("avx512bf16") &&
+      (wants_pairs || __builtin_cpu_is("amd")))
+    math = MATRIX_BF16;
+  if (d->set == &simd_avx512 && has_amx) math = MATRIX_AMX;
 #endif
+  d->narrow_math = p == PRECISION_BF16 ? math : MATRIX_FLOAT;
   return NULL;
 }
 
@@ -228,7 +248,10 @@ status *cpu_open(int threads, precision p, device **result) {
   TRY(choose_set(p, &d));
   if (!threads) threads = pool_available_cpus();
   snprintf(d.base.name, sizeof d.base.name, "cpu (%s%s, %d thread%s)", d.set->name,
-           d.narrow_math ? " with bf16" : "", threads, threads > 1 ? "s" : "");
+           d.narrow_math == MATRIX_AMX ? " with bf16 on AMX"
+           : d.narrow_math             ? " with bf16"
+                                       : "",
+           threads, threads > 1 ? "s" : "");
   TRY(pool_create(threads, &d.pool));
   cpu_device *opened = malloc(sizeof d);
   if (!opened) {

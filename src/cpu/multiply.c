@@ -23,6 +23,11 @@ void cpu_multiply(const matrix_kernel *kernel, matrix_block *block, int64_t rows
   int64_t row_bytes = (int64_t)sizeof(float) * kernel->width * kernel->terms;
   block->ahead = (const char *)(next ? next : block->panel);
   block->ahead_step = next ? min64(ceil_div(row_bytes, strips), 64) : 0;
+  if (kernel->math == MATRIX_AMX) {
+    block->ahead_step = next ? ceil_div(row_bytes * AMX_TERMS, strips) : 0;
+    kernel->multiply[0](block, rows);
+    return;
+  }
   if (taller) kernel->multiply[height](block, taller);
   kernel->multiply[height - 1](block, strips - taller);
 }

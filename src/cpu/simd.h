@@ -48,8 +48,17 @@ typedef struct {
   line_list lines;
 } matrix_block;
 
-// Under the last two, each float of A and B is really a pair of bfloat16.
-typedef enum { MATRIX_FLOAT, MATRIX_BF16, MATRIX_EMULATED_BF16 } matrix_math;
+// Under all but the first, each float of A and B is really a pair of bfloat16.
+typedef enum { MATRIX_FLOAT, MATRIX_BF16, MATRIX_EMULATED_BF16, MATRIX_AMX } matrix_math;
+
+// For AMX, `inner` is a multiple of the first, and `taps` times `inner` is at most the second.
+enum { AMX_TERMS = 16, AMX_MOST_TERMS = 256 };
+// Older compilers come with assemblers that lack its instructions.
+#if __GNUC__ >= 11 || __clang_major__ >= 12
+#define CAN_BUILD_AMX 1
+#else
+#define CAN_BUILD_AMX 0
+#endif
 
 typedef struct {
   int width, height;
@@ -57,7 +66,8 @@ typedef struct {
   // multiple of it, and `step` must be 1 if it is more than 1.
   int terms;
   matrix_math math;
-  // multiply[k] takes `strips` times k + 1 rows, and moves the block past them.
+  // multiply[k] takes `strips` times k + 1 rows, and moves the block past them. For AMX there is
+  // only multiply[0].
   void (*const *multiply)(matrix_block *block, int64_t strips);
 } matrix_kernel;
 
@@ -99,6 +109,9 @@ typedef struct {
   // `inner`.
   const matrix_kernel *(*matrix)(matrix_math math, int64_t columns, int64_t inner);
   void (*to_bfloat)(uint16_t *to, const float *from, int64_t count);
+  // Rounds to bfloat16, and makes a row of pairs of every two rows, then zeros up to a multiple of
+  // AMX_TERMS. It may work in place.
+  void (*pair_rows)(matrix to, matrix from, int64_t rows, int64_t columns);
   mixer *(*mixer)(int outputs, int count);
   void (*window)(const window_block *block, int64_t rows, int64_t columns);
   // `from` has these rows and columns.

@@ -136,6 +136,7 @@ KERNELS(FUNCTIONS)
 
 const matrix_kernel *FOR_SET(simd_matrix)(matrix_math math, int64_t columns, int64_t inner) {
   static const matrix_kernel kernels[] = {KERNELS(ROW)};
+  if (math == MATRIX_AMX) return &FOR_SET(simd_amx);
   const matrix_kernel *best = NULL;
   int64_t least = INT64_MAX;
   for (const matrix_kernel *kernel = kernels; kernel < kernels + COUNT_OF(kernels); kernel++) {

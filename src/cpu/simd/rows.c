@@ -98,7 +98,11 @@ ALWAYS_INLINE void weigh(running_softmax s, float *restrict scores, int64_t rows
 }
 
 void FOR_SET(simd_weigh)(const running_softmax *softmax, float *scores, int64_t rows) {
-  if (softmax->width == 4L * LANES) weigh(*softmax, scores, rows, 0, 4 * LANES);
-  for (int64_t first = 0; softmax->width != 4L * LANES && first < softmax->width; first += LANES)
-    weigh(*softmax, scores, rows, first, LANES);
+  if (softmax->width == 4L * LANES)
+    weigh(*softmax, scores, rows, 0, 4 * LANES);
+  else if (softmax->width == 2L * LANES)
+    weigh(*softmax, scores, rows, 0, 2 * LANES);
+  else
+    for (int64_t first = 0; first < softmax->width; first += LANES)
+      weigh(*softmax, scores, rows, first, LANES);
 }

@@ -47,6 +47,8 @@ void FOR_SET(simd_normalize)(ir_norm norm, float epsilon, float *row, int64_t le
 void FOR_SET(simd_weigh)(const running_softmax *softmax, float *scores, int64_t rows);
 const matrix_kernel *FOR_SET(simd_matrix)(matrix_math math, int64_t columns, int64_t inner);
 void FOR_SET(simd_to_bfloat)(uint16_t *to, const float *from, int64_t count);
+extern const matrix_kernel FOR_SET(simd_amx);
+void FOR_SET(simd_pair_rows)(matrix to, matrix from, int64_t rows, int64_t columns);
 mixer *FOR_SET(simd_mixer)(int outputs, int count);
 void FOR_SET(simd_window)(const window_block *block, int64_t rows, int64_t columns);
 void FOR_SET(simd_transpose)(matrix to, matrix from, int64_t rows, int64_t columns);
