@@ -26,16 +26,21 @@ include_directories(include src)
 add_compile_definitions(_GNU_SOURCE)
 find_package(Threads REQUIRED)
 
+# Makes NAMEs.c, which holds the files that follow, from `folder`, as strings.
+function(embed name folder)
+  list(TRANSFORM ARGN PREPEND ${PROJECT_SOURCE_DIR}/${folder}/ OUTPUT_VARIABLE paths)
+  add_custom_command(
+    OUTPUT ${name}s.c
+    COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/${folder} "-DNAMES=${ARGN}" -DPREFIX=${name}
+            -DOUTPUT=${name}s.c -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+    DEPENDS ${paths} cmake/embed.cmake
+    VERBATIM)
+endfunction()
+
 # The CUDA kernels are compiled at run time, so their source goes into the library.
 file(GLOB_RECURSE kernel_headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src src/cuda/kernels/*.cuh)
-list(APPEND kernel_headers base/half.h sym/scalar_ops.h)
-list(TRANSFORM kernel_headers PREPEND ${PROJECT_SOURCE_DIR}/src/ OUTPUT_VARIABLE kernel_paths)
-add_custom_command(
-  OUTPUT kernel_headers.c
-  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/src "-DNAMES=${kernel_headers}"
-          -DOUTPUT=kernel_headers.c -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
-  DEPENDS ${kernel_paths} cmake/embed.cmake
-  VERBATIM)
+embed(kernel_header src ${kernel_headers} base/half.h sym/scalar_ops.h)
+embed(page_file src/cli/page page.html page.css page.js)
 
 # The CPU's inner loops are compiled once for each instruction set.
 file(GLOB simd_sources CONFIGURE_DEPENDS src/cpu/simd/*.c)
@@ -68,7 +73,7 @@ add_library(pliant_static STATIC ${all_objects})
 target_link_libraries(pliant_static PUBLIC ${system_libraries})
 
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.c)
-add_executable(pliant_cli ${cli_sources})
+add_executable(pliant_cli ${cli_sources} page_files.c)
 set_target_properties(pliant_cli PROPERTIES OUTPUT_NAME pliant)
 target_link_libraries(pliant_cli PRIVATE pliant_static)
 
@@ -86,6 +91,7 @@ if(PLIANT_TESTS)
 endif()
 
 if(SKBUILD)
+  set_source_files_properties(src/cli/nvrtc.c PROPERTIES COMPILE_DEFINITIONS IN_WHEEL=1)
   install(TARGETS pliant_cli DESTINATION ${SKBUILD_SCRIPTS_DIR})
   install(FILES $<TARGET_FILE:pliant> DESTINATION pliant/lib)
   install(FILES include/pliant.h DESTINATION pliant/include)

@@ -1,4 +1,5 @@
-# Writes OUTPUT, a C file that holds each of NAMES, which are relative to ROOT, as a string.
+# Writes OUTPUT, a C file that holds each of NAMES, which are relative to ROOT, as a string:
+# PREFIX_count, PREFIX_names and PREFIX_texts.
 set(arrays "")
 set(names "")
 set(texts "")
@@ -11,6 +12,6 @@ foreach(name IN LISTS NAMES)
   string(APPEND texts "text_${count}, ")
   math(EXPR count "${count} + 1")
 endforeach()
-file(WRITE "${OUTPUT}" "${arrays}const int kernel_header_count = ${count};
-const char *const kernel_header_names[] = {${names}};
-const char *const kernel_header_texts[] = {${texts}};\n")
+file(WRITE "${OUTPUT}" "${arrays}const int ${PREFIX}_count = ${count};
+const char *const ${PREFIX}_names[] = {${names}};
+const char *const ${PREFIX}_texts[] = {${texts}};\n")

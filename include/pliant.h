@@ -289,6 +289,10 @@ typedef struct {
 PLIANT_API int pliant_context_profile(const pliant_context *context,
                                       const pliant_kernel_profile **kernels);
 
+// The kernels and the tensors between them as JSON, with the sizes of the last run if there was
+// one. docs/c.md has the keys. free() the result.
+PLIANT_API pliant_status *pliant_context_describe_graph(const pliant_context *context, char **json);
+
 // ---- Custom operators
 
 // A single number is a list of one.

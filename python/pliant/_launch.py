@@ -14,6 +14,7 @@ def launch(module: str, replaced: str, folder: Path) -> NoReturn:
     if not command or command[0] in ("-h", "--help"):
         print(
             f"usage: python -m {module} SCRIPT|-m MODULE|COMMAND [ARGS]\n\n"
+            f"example: python -m {module} script.py\n\n"
             f"Runs it, and its child processes, with {module} in place of {replaced}.",
             file=sys.stdout if command else sys.stderr,
         )

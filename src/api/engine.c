@@ -201,25 +201,37 @@ int pliant_engine_variant_count(const pliant_engine *engine) { return engine->ex
 
 typedef struct {
   const pliant_engine *engine;
+  const context *context;
   char **result;
   arena arena;
 } describe_job;
 
 static void describe(void *argument) {
   describe_job *job = argument;
+  const pliant_engine_info *info = &job->engine->info;
   text out = {.arena = &job->arena};
-  text_printf(&out, "device: %s\nprecision: %s\n", job->engine->info.device,
-              job->engine->info.precision);
-  executable_describe(&job->engine->executable, &out);
+  if (job->context) {
+    text_json(&out, "{\"device\": ", info->device);
+    text_json(&out, ", \"precision\": ", info->precision);
+    context_describe_graph(job->context, &out);
+    text_printf(&out, "}\n");
+  } else {
+    text_printf(&out, "device: %s\nprecision: %s\n", info->device, info->precision);
+    executable_describe(&job->engine->executable, &out);
+  }
   *job->result = strdup(text_string(&out));
   if (!*job->result) fail_with(status_out_of_memory());
+}
+
+status *api_describe(const pliant_engine *engine, const context *c, char **result) {
+  describe_job job = {engine, c, result};
+  status *failure = arena_try(describe, &job);
+  arena_free(&job.arena);
+  return failure;
 }
 
 pliant_status *pliant_engine_describe(const pliant_engine *engine, char **report) {
   REQUIRE(engine);
   REQUIRE(report);
-  describe_job job = {engine, report};
-  status *failure = arena_try(describe, &job);
-  arena_free(&job.arena);
-  return failure;
+  return api_describe(engine, NULL, report);
 }

@@ -22,6 +22,9 @@ int api_find_input(arena *a, const onnx_model *model, const char *name, int gues
 status *api_order_inputs(const pliant_engine *engine, const pliant_tensor *given, int count,
                          bool with_data, exec_tensor *ordered);
 
+// The report for people, or with a context, the graph as JSON. The caller frees it.
+status *api_describe(const pliant_engine *engine, const context *c, char **result);
+
 #define REQUIRE(argument)                                                                 \
   do {                                                                                    \
     if (!(argument))                                                                      \

@@ -153,3 +153,9 @@ int pliant_context_profile(const pliant_context *c, const pliant_kernel_profile 
   *kernels = c->profile.items;
   return c->profile.count;
 }
+
+pliant_status *pliant_context_describe_graph(const pliant_context *c, char **json) {
+  REQUIRE(c);
+  REQUIRE(json);
+  return api_describe(c->engine, c->context, json);
+}

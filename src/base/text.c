@@ -35,3 +35,26 @@ void text_shape(text *t, int rank, const int64_t *shape) {
   if (rank == 0) text_printf(t, "scalar");
   for (int i = 0; i < rank; i++) text_printf(t, "%s%" PRId64, i ? "x" : "", shape[i]);
 }
+
+// The length of the valid UTF-8 sequence that starts here, or 0.
+static int sequence_length(const unsigned char *c) {
+  int length = *c < 0x80 ? 1 : *c < 0xC2 ? 0 : *c < 0xE0 ? 2 : *c < 0xF0 ? 3 : *c < 0xF5 ? 4 : 0;
+  for (int k = 1; k < length; k++)
+    if ((c[k] & 0xC0) != 0x80) return 0;
+  bool out_of_range = (*c == 0xE0 && c[1] < 0xA0) || (*c == 0xED && c[1] >= 0xA0) ||
+                      (*c == 0xF0 && c[1] < 0x90) || (*c == 0xF4 && c[1] >= 0x90);
+  return out_of_range ? 0 : length;
+}
+
+void text_json(text *out, const char *before, const char *value) {
+  text_printf(out, "%s\"", before);
+  for (const unsigned char *c = (const unsigned char *)value; *c;) {
+    int length = sequence_length(c);
+    if (!length || *c < ' ' || *c == 127)
+      text_printf(out, "\\u%04x", length ? *c : 0xFFFDU);
+    else
+      text_printf(out, "%s%.*s", *c == '"' || *c == '\\' ? "\\" : "", length, c);
+    c += length ? length : 1;
+  }
+  text_printf(out, "\"");
+}

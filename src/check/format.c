@@ -97,32 +97,9 @@ const char *check_format_text(const check_report *report) {
   return text_string(&out);
 }
 
-// The length of the valid UTF-8 sequence that starts here, or 0.
-static int sequence_length(const unsigned char *c) {
-  int length = *c < 0x80 ? 1 : *c < 0xC2 ? 0 : *c < 0xE0 ? 2 : *c < 0xF0 ? 3 : *c < 0xF5 ? 4 : 0;
-  for (int k = 1; k < length; k++)
-    if ((c[k] & 0xC0) != 0x80) return 0;
-  bool out_of_range = (*c == 0xE0 && c[1] < 0xA0) || (*c == 0xED && c[1] >= 0xA0) ||
-                      (*c == 0xF0 && c[1] < 0x90) || (*c == 0xF4 && c[1] >= 0x90);
-  return out_of_range ? 0 : length;
-}
-
-static void put_string(text *out, const char *before, const char *value) {
-  text_printf(out, "%s\"", before);
-  for (const unsigned char *c = (const unsigned char *)value; *c;) {
-    int length = sequence_length(c);
-    if (!length || *c < ' ' || *c == 127)
-      text_printf(out, "\\u%04x", length ? *c : 0xFFFDU);
-    else
-      text_printf(out, "%s%.*s", *c == '"' || *c == '\\' ? "\\" : "", length, c);
-    c += length ? length : 1;
-  }
-  text_printf(out, "\"");
-}
-
 static void put_strings(text *out, const string_list *values) {
   text_printf(out, "[");
-  EACH(value, *values) put_string(out, value == values->items ? "" : ", ", *value);
+  EACH(value, *values) text_json(out, value == values->items ? "" : ", ", *value);
   text_printf(out, "]");
 }
 
@@ -133,9 +110,9 @@ static void put_json_finding(text *out, const finding *f, bool first) {
   text_printf(out, "\"severity\": \"%s\", \"kind\": \"%s\", \"inputs\": ", SEVERITIES[f->severity],
               KINDS[f->kind]);
   put_strings(out, &f->inputs);
-  put_string(out, ", \"text\": ", f->text);
-  put_string(out, ", \"fix\": ", f->fix);
-  if (f->tensorrt) put_string(out, ", \"tensorrt\": ", f->tensorrt);
+  text_json(out, ", \"text\": ", f->text);
+  text_json(out, ", \"fix\": ", f->fix);
+  if (f->tensorrt) text_json(out, ", \"tensorrt\": ", f->tensorrt);
   text_printf(out, "}");
 }
 
@@ -144,14 +121,14 @@ static void put_json_tensors(text *out, const char *key, const reported_tensor *
   text_printf(out, "  \"%s\": [", key);
   for (const reported_tensor *t = tensors; count--; t++) {
     start_item(out, t == tensors);
-    put_string(out, "\"name\": ", t->name);
+    text_json(out, "\"name\": ", t->name);
     text_printf(out, ", \"type\": \"%s\", \"shape\": %s", dtype_name(t->type),
                 t->rank < 0 ? "null" : "[");
     for (int d = 0; d < t->rank; d++) {
       if (t->sizes[d].size >= 0)
         text_printf(out, "%s%s", d ? ", " : "", t->sizes[d].formula);
       else
-        put_string(out, d ? ", " : "", t->sizes[d].formula);
+        text_json(out, d ? ", " : "", t->sizes[d].formula);
     }
     text_printf(out, "%s}", t->rank < 0 ? "" : "]");
   }
@@ -166,8 +143,8 @@ const char *check_format_json(const check_report *report) {
   text_printf(&out, "  \"rules\": [");
   EACH(r, report->rules) {
     start_item(&out, r == report->rules.items);
-    put_string(&out, "\"text\": ", r->text);
-    put_string(&out, ", \"node\": ", r->node);
+    text_json(&out, "\"text\": ", r->text);
+    text_json(&out, ", \"node\": ", r->node);
     text_printf(&out, "}");
   }
   text_printf(&out, "],\n  \"findings\": [");

@@ -3,7 +3,7 @@
 
 #include "cli/cli.h"
 
-enum { MOST_RUNS = 100000, LEAST_RUNS = 3, PROFILED_RUNS = 5 };
+enum { MOST_RUNS = 100000, LEAST_RUNS = 3, PROFILED_RUNS = 5, PROFILED_SECONDS = 5 };
 
 static int slowest_first(const void *a, const void *b) {
   return by_value(&((const pliant_kernel_profile *)b)->seconds,
@@ -35,20 +35,26 @@ static void print_kernel(const pliant_kernel_profile *k, double total) {
   printf("\n");
 }
 
-// Each kernel's best time over a few runs.
-static void print_profile(pliant_context *context, const pliant_tensor *inputs, int input_count,
-                          pliant_run_options options) {
+pliant_kernel_profile *best_kernel_times(pliant_context *context, const pliant_tensor *inputs,
+                                         int input_count, pliant_run_options options, int *count) {
   options.profile = true;
   pliant_kernel_profile *best = NULL;
-  int count = 0;
-  for (int run = 0; run < PROFILED_RUNS; run++) {
+  double start = now();
+  for (int run = 0; run < PROFILED_RUNS && (!run || now() - start < PROFILED_SECONDS); run++) {
     time_run(context, inputs, input_count, &options);
     const pliant_kernel_profile *kernels;
-    count = pliant_context_profile(context, &kernels);
-    if (!best) best = allocate((size_t)count, sizeof *best);
-    for (int k = 0; k < count; k++)
+    *count = pliant_context_profile(context, &kernels);
+    if (!best) best = allocate((size_t)*count, sizeof *best);
+    for (int k = 0; k < *count; k++)
       if (!run || kernels[k].seconds < best[k].seconds) best[k] = kernels[k];
   }
+  return best;
+}
+
+static void print_profile(pliant_context *context, const pliant_tensor *inputs, int input_count,
+                          pliant_run_options options) {
+  int count;
+  pliant_kernel_profile *best = best_kernel_times(context, inputs, input_count, options, &count);
   double total = 0, most_flops = 0;
   for (int k = 0; k < count; k++) {
     total += best[k].seconds;

@@ -15,7 +15,7 @@ typedef struct {
   pliant_run_options run;
   const char **inputs;
   int input_count;
-  const char *output, *expect;
+  const char *output, *expect, *html;
   double rtol, atol, seconds;
   bool profile, json, compare;
   const char *profile_shapes[3], *fix; // min, opt and max
@@ -32,6 +32,13 @@ int command_trtexec(int argc, char **argv);
 // compare.c: `run --compare`, for outputs that `engine` has given.
 int compare_with_cpu(const arguments *args, const pliant_engine *engine,
                      const pliant_tensor *inputs, const pliant_tensor *outputs);
+
+// bench.c: each kernel's best time over a few runs. Sets `*count`.
+pliant_kernel_profile *best_kernel_times(pliant_context *context, const pliant_tensor *inputs,
+                                         int input_count, pliant_run_options options, int *count);
+
+// nvrtc.c: lets the library find an NVRTC that pip installed beside the command.
+void preload_nvrtc(void);
 
 // support.c. The command ends on any error, so these print it and exit.
 _Noreturn void die(int exit_status, const char *format, ...) __attribute__((format(printf, 2, 3)));

@@ -22,7 +22,7 @@ typedef struct {
 static const command COMMANDS[] = {
     {"run", command_run, "ioesracT", "run a model once",
      "pliant run MODEL|ENGINE -i NAME=VALUE ... [-o DIR] [--expect DIR] [--compare] [--seed N]\n\n"
-     "example: pliant run model.onnx -i mel=1x80x200 -i speed=[1.0] -o out\n\n" INPUT_HELP
+     "example: pliant run model.onnx -i mel=1x80x200 -i 'speed=[1.0]' -o out\n\n" INPUT_HELP
      "  -o, --output DIR        writes each output to DIR/NAME.npy\n"
      "      --expect DIR        compares with DIR/NAME.npy or DIR/output_K.pb\n"
      "      --rtol X, --atol X  the tolerances for that (1e-3 and 1e-5)\n"
@@ -41,12 +41,17 @@ static const command COMMANDS[] = {
      "      --optShapes S, --maxShapes S\n"
      "      --json              prints the report as JSON\n"
      "      --fix OUT.onnx      writes the model with true names and declared shapes\n"},
-    {"inspect", command_inspect, "",
+    {"inspect", command_inspect, "His",
      "print the inputs, the outputs' shapes as formulas, and the kernels",
-     "pliant inspect MODEL|ENGINE\n\nexample: pliant inspect model.onnx\n\n"},
+     "pliant inspect MODEL|ENGINE [--html PAGE [-i NAME=VALUE ...]]\n\n"
+     "example: pliant inspect model.onnx\n"
+     "example: pliant inspect model.onnx --html model.html -i mel=1x80x200 -i 'speed=[1.0]'\n\n"
+     "      --html PAGE         runs the model, and writes its fused graph, sizes, memory and\n"
+     "                          times as one page. With no -i, it tries small random "
+     "inputs\n" INPUT_HELP},
     {"bench", command_bench, "isSP", "time a model",
      "pliant bench MODEL|ENGINE -i NAME=VALUE ...\n\n"
-     "example: pliant bench model.onnx -i image=8x3x224x224 --profile\n\n" INPUT_HELP
+     "example: pliant bench model.onnx -i mel=1x80x200 -i 'speed=[1.0]' --profile\n\n" INPUT_HELP
      "      --seconds X         how long to keep running (2)\n"
      "      --profile           times each kernel\n"},
 };
@@ -54,13 +59,17 @@ static const command COMMANDS[] = {
 enum { COMMAND_COUNT = sizeof COMMANDS / sizeof *COMMANDS };
 
 static const struct option OPTIONS[] = {
-    {"input", 1, NULL, 'i'},     {"output", 1, NULL, 'o'},    {"expect", 1, NULL, 'e'},
-    {"seed", 1, NULL, 's'},      {"rtol", 1, NULL, 'r'},      {"atol", 1, NULL, 'a'},
-    {"seconds", 1, NULL, 'S'},   {"profile", 0, NULL, 'P'},   {"device", 1, NULL, 'd'},
-    {"precision", 1, NULL, 'p'}, {"threads", 1, NULL, 't'},   {"memory-limit", 1, NULL, 'm'},
-    {"timeout", 1, NULL, 'T'},   {"help", 0, NULL, 'h'},      {"minShapes", 1, NULL, '0'},
-    {"optShapes", 1, NULL, '1'}, {"maxShapes", 1, NULL, '2'}, {"json", 0, NULL, 'j'},
-    {"fix", 1, NULL, 'f'},       {"compare", 0, NULL, 'c'},   {NULL},
+    {"input", 1, NULL, 'i'},     {"output", 1, NULL, 'o'},
+    {"expect", 1, NULL, 'e'},    {"seed", 1, NULL, 's'},
+    {"rtol", 1, NULL, 'r'},      {"atol", 1, NULL, 'a'},
+    {"seconds", 1, NULL, 'S'},   {"profile", 0, NULL, 'P'},
+    {"device", 1, NULL, 'd'},    {"precision", 1, NULL, 'p'},
+    {"threads", 1, NULL, 't'},   {"memory-limit", 1, NULL, 'm'},
+    {"timeout", 1, NULL, 'T'},   {"help", 0, NULL, 'h'},
+    {"minShapes", 1, NULL, '0'}, {"optShapes", 1, NULL, '1'},
+    {"maxShapes", 1, NULL, '2'}, {"json", 0, NULL, 'j'},
+    {"fix", 1, NULL, 'f'},       {"compare", 0, NULL, 'c'},
+    {"html", 1, NULL, 'H'},      {NULL},
 };
 
 static void print_overview(FILE *to) {
@@ -135,6 +144,7 @@ static void set_option(const command *c, arguments *args, const struct option *o
   case '1':
   case '2': args->profile_shapes[option->val - '0'] = optarg; break;
   case 'c': args->compare = true; break;
+  case 'H': args->html = optarg; break;
   case 'j': args->json = true; break;
   case 'f': args->fix = optarg; break;
   case 'd': args->engine.device = optarg; break;
@@ -169,7 +179,7 @@ static int run_command(const command *c, int argc, char **argv) {
   return exit_status;
 }
 
-int main(int argc, char **argv) {
+static int dispatch(int argc, char **argv) {
   const char *first = argc > 1 ? argv[1] : "";
   if (argc && !strcmp(basename(argv[0]), "trtexec")) return command_trtexec(argc, argv);
   if (!strcmp(first, "trtexec")) return command_trtexec(argc - 1, argv + 1);
@@ -180,7 +190,10 @@ int main(int argc, char **argv) {
     return 0;
   }
   bool wants_help = !strcmp(first, "--help") || !strcmp(first, "-h") || !strcmp(first, "help");
+  if (wants_help && argc == 3) return dispatch(3, (char *[]){argv[0], argv[2], "--help", NULL});
   if (argc > 1 && !wants_help) die(EXIT_USAGE, "%s is not a command; see `pliant --help`", first);
   print_overview(wants_help ? stdout : stderr);
   return wants_help ? 0 : EXIT_USAGE;
 }
+
+int main(int argc, char **argv) { return dispatch(argc, argv); }

@@ -1,4 +1,4 @@
-// pliant run, build and inspect.
+// pliant run and build.
 #include <errno.h>
 #include <inttypes.h>
 #include <math.h>
@@ -120,13 +120,5 @@ int command_build(const arguments *args) {
   double start = now();
   check(pliant_engine_save(load_engine(args), args->output));
   printf("wrote %s in %.2f s\n", args->output, now() - start);
-  return 0;
-}
-
-int command_inspect(const arguments *args) {
-  char *report;
-  check(pliant_engine_describe(load_engine(args), &report));
-  print_text(stdout, report);
-  free(report);
   return 0;
 }

@@ -92,6 +92,7 @@ bool same_file(const char *a, const char *b) {
 
 pliant_engine *open_engine(const char *path, const pliant_options *options) {
   pliant_engine *engine;
+  if (!options->device || strcmp(options->device, "cpu") != 0) preload_nvrtc();
   check(load_with_progress(path, *options, &engine));
   return hold(engine);
 }

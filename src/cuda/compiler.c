@@ -63,7 +63,8 @@ status *compiler_load(compiler *c, int driver_version, int capability) {
   return status_new(
       STATUS_DEVICE,
       "no NVRTC was found for this GPU (sm_%d) and driver (CUDA %d); install the CUDA toolkit, "
-      "or the package nvidia-cuda-nvrtc-cu%d and put its lib folder on LD_LIBRARY_PATH",
+      "or the package nvidia-cuda-nvrtc-cu%d: beside a pliant that pip installed, or with its lib "
+      "folder on LD_LIBRARY_PATH",
       capability, driver_version / 1000, (int)min64(newest, 12));
 }
 

@@ -45,6 +45,10 @@ void context_each_kernel(const context *c,
                                         double flops, double moved),
                          void *user);
 
+// describe_graph.c: appends the variant of the last run, or else the first, as members of a JSON
+// object. Runs under arena_try.
+void context_describe_graph(const context *c, text *out);
+
 // In fp32. If it is not `complete`, it counts only the work before the first size that depends on
 // data.
 typedef struct {

@@ -35,6 +35,7 @@ static map find_lifetimes(plan *p, const plan_program *program) {
     for (int at = 0; at < stage->kernels.count; at++) {
       loop_buffers used = {0};
       loop_collect_reads(stage->kernels.items[at], &used);
+      program->segments.items[s].steps[at].reads = used;
       EACH(store, stage->kernels.items[at]->stores) PUSH(lifetimes.arena, used, store->buffer);
       EACH(b, used) note_use(p, &lifetimes, *b, s, at, program->segments.items[s].steps[at].lane);
     }

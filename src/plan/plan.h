@@ -38,6 +38,7 @@ typedef struct {
   int lane;
   int waits[MOST_LANES], wait_count; // those that it follows directly
   int done[MOST_LANES];              // per lane: the last that has ended before it starts, or -1
+  loop_buffers reads;                // all but packed weights
 } plan_step;
 
 // One stage. Its kernels are launched together, with no wait between them.

@@ -129,7 +129,10 @@ static int give(int *to, int value) {
 // The real NVRTC asks for this to reach the driver's cache, and does without.
 int cuGetExportTable(void) { return INVALID_VALUE; }
 int cuInit(unsigned flags) { return flags ? INVALID_VALUE : fault(); }
-int cuDriverGetVersion(int *version) { return give(version, 13000); }
+int cuDriverGetVersion(int *version) {
+  const char *wanted = getenv("FAKE_CUDA_VERSION");
+  return give(version, wanted ? (int)strtol(wanted, NULL, 10) : 13000);
+}
 int cuDeviceGetCount(int *count) { return give(count, 1); }
 int cuDeviceGet(int *device, int ordinal) { return give(device, ordinal); }
 int cuDeviceGetName(char *name, int size, int device) {
@@ -285,6 +288,7 @@ int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, void *function, int
 
 int cuModuleLoadData(void **module, const char *image) {
   NEEDS_CONTEXT;
+  if (!memcmp(image, "\177ELF", 4)) return INVALID_VALUE; // from a real NVRTC, for a real GPU
   uint64_t size;
   memcpy(&size, image, sizeof size);
   char path[] = "/tmp/pliant-module-XXXXXX";

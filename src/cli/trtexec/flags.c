@@ -83,6 +83,7 @@ static bool is_listed(const char *list, const char *word) {
 
 void print_flags(void) {
   printf("usage: pliant trtexec --onnx=MODEL|--loadEngine=ENGINE [flags]\n\n"
+         "example: pliant trtexec --onnx=model.onnx --saveEngine=model.plan --fp16\n\n"
          "  --minShapes=, --optShapes=, --maxShapes=, --profile=\n"
          "                          profiles, which give the shapes to time and set no limit\n");
   for (int k = 0; k < FLAG_COUNT; k++)
