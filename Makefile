@@ -11,7 +11,8 @@ using = PLIANT_BUILD=$(CURDIR)/build/$(1) PYTHONPATH=$(CURDIR)/build/$(1)/python
 comma := ,
 DEVELOP := -DPLIANT_TESTS=ON -DPLIANT_WERROR=ON -DCMAKE_C_FLAGS=-g
 
-.PHONY: all demo develop test models test-models test-sanitizers test-threads test-arm test-install bench bench-gpu \
+.PHONY: all demo develop test models test-models test-sanitizers test-threads test-arm test-install \
+	test-manual bench bench-gpu \
 	lint format clean
 .PRECIOUS: $(VENV)/%.installed
 
@@ -59,6 +60,10 @@ test-arm: develop
 
 test-install: develop
 	$(call using,dev) python -m pytest -q tests/install
+
+test-manual: develop $(VENV)/demo.installed
+	tools/prerequisites.sh browser
+	$(call using,dev) python -m pytest -q -n 2 tests/manual
 
 bench: all $(VENV)/targets.installed
 	@# Without --no-deps it brings a package that sends usage data.

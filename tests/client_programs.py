@@ -23,6 +23,17 @@ def environment(device):
     return os.environ | added | {"LD_LIBRARY_PATH": os.pathsep.join(paths)}
 
 
+def with_plugin(folder):
+    """Writes what pip would from pyproject.toml, and gives the variable by which it is found."""
+    project = (Path(__file__).parents[1] / "pyproject.toml").read_text()
+    entry = project.split('[project.entry-points."polygraphy.run.plugins"]\n')[1].split("\n")[0]
+    info = folder / "pliant-0.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Name: pliant\nVersion: 0\n")
+    (info / "entry_points.txt").write_text("[polygraphy.run.plugins]\n" + entry.replace('"', ""))
+    return {"PYTHONPATH": f"{folder}:{os.environ['PYTHONPATH']}"}
+
+
 def python(*arguments, env=None, status=0, timeout=900):
     """Gives all that it printed."""
     done = subprocess.run(

@@ -1,10 +1,9 @@
 """The real Polygraphy, on the stand-in for TensorRT and through the plugin."""
 
 import os
-from pathlib import Path
 
 import pytest
-from client_programs import POLYGRAPHY, on_pliant, python
+from client_programs import POLYGRAPHY, on_pliant, python, with_plugin
 from support import model, normal
 
 DATA = model("float[N, 8] x", "p = Mul(x, w) y = Softmax(p)", w=normal(8))
@@ -38,14 +37,7 @@ def test_every_layer_can_be_compared(path):
 
 
 def test_the_plugin_adds_a_runner(path, tmp_path):
-    # What pip would write from pyproject.toml.
-    project = (Path(__file__).parents[2] / "pyproject.toml").read_text()
-    entry = project.split('[project.entry-points."polygraphy.run.plugins"]\n')[1].split("\n")[0]
-    info = tmp_path / "pliant-0.dist-info"
-    info.mkdir()
-    (info / "METADATA").write_text("Name: pliant\nVersion: 0\n")
-    (info / "entry_points.txt").write_text("[polygraphy.run.plugins]\n" + entry.replace('"', ""))
-    env = os.environ | {"PYTHONPATH": f"{tmp_path}:{os.environ['PYTHONPATH']}"}
+    env = os.environ | with_plugin(tmp_path)
     flags = ["--onnxrt", "--pliant", "--pliant-device", "cpu", *AT_FIVE]
     for more in ([], ["--onnx-outputs", "mark", "all"]):
         log = python(*POLYGRAPHY, "run", path, *flags, *more, env=env)

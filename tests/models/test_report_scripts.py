@@ -79,6 +79,13 @@ def test_monai_compiles_maisi(tmp_path, network, name):
     assert float(re.search(r"SNR (\S+)", log)[1]) >= LEAST_FP16_SNR[name]
 
 
+def test_the_maisi_example_decodes_three_sizes(tmp_path):
+    log = run(SCRIPTS / "monai_compile.py", SCRIPTS.parents[2] / "examples/maisi.py", tmp_path)
+    figures = [float(figure) for figure in re.findall(r"(\S+) dB against PyTorch", log)]
+    assert len(figures) == 3 and min(figures) >= LEAST_FP16_SNR["maisi_decoder"]
+    assert (tmp_path / "decoder.plan").read_bytes().startswith(b"\x89PLIANT")
+
+
 def test_piper_speaks_as_it_does_on_onnx_runtime(tmp_path):
     voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
     hf_hub_download("rhasspy/piper-voices", f"{voice}.json")

@@ -1,9 +1,11 @@
 """NETWORK FOLDER: MONAI's trt_compile, with no falling back. Prints the least SNR against PyTorch.
 
+NETWORK may also be a script, which is run.
 With no GPU, MONAI's calls of CUDA are replaced, and its tensors stay on the host.
 """
 
 import copy
+import runpy
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -96,4 +98,8 @@ def least_snr(network, folder):
 
 if DEVICE == "cpu":
     without_cuda()
-print("SNR", least_snr(globals()[sys.argv[1]], sys.argv[2]))
+if sys.argv[1].endswith(".py"):
+    del sys.argv[0]
+    runpy.run_path(sys.argv[0], run_name="__main__")
+else:
+    print("SNR", least_snr(globals()[sys.argv[1]], sys.argv[2]))
