@@ -4,7 +4,6 @@ import re
 import subprocess
 
 import onnx
-import pytest
 from client_programs import environment
 from support import BUILD, HAS_GPU, model, normal
 
