@@ -12,8 +12,7 @@ comma := ,
 DEVELOP := -DPLIANT_TESTS=ON -DPLIANT_WERROR=ON -DCMAKE_C_FLAGS=-g
 
 .PHONY: all demo develop test models test-models test-sanitizers test-threads test-arm test-install \
-	test-manual bench bench-gpu \
-	lint format clean
+	test-manual bench bench-gpu serve test-serving bench-serving lint format clean
 .PRECIOUS: $(VENV)/%.installed
 
 all: $(VENV)/build.installed
@@ -23,6 +22,10 @@ demo: all $(VENV)/demo.installed
 	@# A machine with an NVIDIA driver may still lack the kernel compiler.
 	@if command -v nvidia-smi >/dev/null; then $(VENV)/bin/pip install -q nvidia-cuda-nvrtc-cu12; fi
 	$(call using,release) python examples/speak.py build/demo
+
+serve: all $(VENV)/triton.installed
+	@if command -v nvidia-smi >/dev/null; then $(VENV)/bin/pip install -q nvidia-cuda-nvrtc-cu12; fi
+	$(VENV)/bin/python examples/serve.py build/release/triton build/served $(ARGS)
 
 develop: $(VENV)/test.installed
 	tools/prerequisites.sh test
@@ -65,6 +68,12 @@ test-manual: develop $(VENV)/demo.installed
 	tools/prerequisites.sh browser
 	$(call using,dev) python -m pytest -q -n 2 tests/manual
 
+test-serving: develop $(VENV)/triton.installed
+	$(call using,dev) python -m pytest -q tests/serving
+
+bench-serving: all $(VENV)/triton.installed
+	$(call using,release) python bench/serving.py build/release/triton build/served $(ARGS)
+
 bench: all $(VENV)/targets.installed
 	@# Without --no-deps it brings a package that sends usage data.
 	$(VENV)/bin/pip install -q --no-deps openvino
@@ -97,6 +106,11 @@ $(VENV)/ready:
 
 $(VENV)/targets.installed: $(VENV)/models.installed tools/targets-requirements.txt
 	$(VENV)/bin/pip install -q --no-deps -r tools/targets-requirements.txt
+	touch $@
+
+# Only the server in it is used. Its Python part would hold NumPy back.
+$(VENV)/triton.installed: $(VENV)/serve.installed
+	$(VENV)/bin/pip install -q --no-deps nvidia-pytriton==0.7.0
 	touch $@
 
 # One of the dependency groups in pyproject.toml.

@@ -293,6 +293,23 @@ PLIANT_API int pliant_context_profile(const pliant_context *context,
 // one. docs/c.md has the keys. free() the result.
 PLIANT_API pliant_status *pliant_context_describe_graph(const pliant_context *context, char **json);
 
+// ---- Batching
+
+// A proof that calls can be joined along the first axis of every input, and cut apart along that of
+// every output, so that each gets what it would get alone, but for rounding. Any number of threads
+// may use one at once.
+typedef struct pliant_batching pliant_batching;
+
+// If there is no such proof, fails with PLIANT_ERROR_UNSUPPORTED and names what stands in the way.
+PLIANT_API pliant_status *pliant_batching_prove(const pliant_engine *engine,
+                                                pliant_batching **proof);
+// Whether the proof holds for these inputs, of which only names and shapes are read. It must hold
+// for each of the calls, and for the joined one.
+PLIANT_API bool pliant_batching_covers(const pliant_batching *proof, const pliant_tensor *inputs,
+                                       int count);
+// Free it before its engine. Accepts NULL.
+PLIANT_API void pliant_batching_free(pliant_batching *proof);
+
 // ---- Custom operators
 
 // A single number is a list of one.

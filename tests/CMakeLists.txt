@@ -16,6 +16,9 @@ add_library(fake_cudart SHARED cuda_host/runtime.c ../src/cuda/driver.c ../src/b
 set_target_properties(fake_cudart PROPERTIES OUTPUT_NAME cudart LIBRARY_OUTPUT_DIRECTORY cuda_runtime)
 target_link_libraries(fake_cudart PRIVATE ${CMAKE_DL_LIBS})
 
+add_library(gpu_shim MODULE serving/gpu_shim.c ../src/cuda/driver.c ../src/base/status.c)
+target_link_libraries(gpu_shim PRIVATE ${CMAKE_DL_LIBS})
+
 find_package(cmocka REQUIRED)
 file(GLOB unit_tests CONFIGURE_DEPENDS unit/*_test.c)
 foreach(source IN LISTS unit_tests)

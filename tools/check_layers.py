@@ -21,7 +21,7 @@ LEVELS = [
     ["base"],
 ]
 DEPTH = {folder: depth for depth, folders in enumerate(LEVELS) for folder in folders}
-CLIENTS = ("cli", "python")
+CLIENTS = ("cli", "python", "triton")
 
 
 def allowed(folder: str, header: str) -> bool:

@@ -94,6 +94,7 @@ typedef struct {
   arena *arena;
   sym_pool *pool;
   sym seed;
+  sym rows; // the first size of every input, or NULL if each has its own
   LIST(ir_site) sites;
   const mapped_files *files; // that constants may lie in
   ir_graph *main;

@@ -130,8 +130,9 @@ static ir_node *declare_input(ir_graph *g, const onnx_value *value, int position
                          shape.count,
                          .type = DTYPE_I64,
                          .hi = MAX_AXIS_SIZE};
-    ir_push(&shape, dim->size >= 0 ? sym_int(module->pool, dim->size)
-                                   : rules_resolve(sym_var(module->pool, axis)));
+    ir_push(&shape, dim->size >= 0                 ? sym_int(module->pool, dim->size)
+                    : module->rows && !shape.count ? rules_resolve(module->rows)
+                                                   : rules_resolve(sym_var(module->pool, axis)));
   }
   g->origin = value->name;
   return ir_input(g, value->coded ? value->coded : value->type, &shape);
@@ -160,12 +161,12 @@ static void forget_coded_types(ir_graph *g, void *unused) {
     if (dtype_coded_bits((*x)->type)) (*x)->type = DTYPE_U8;
 }
 
-ir_module *onnx_import(arena *a, const onnx_model *model, const witness *w) {
+static ir_module *import(ir_module *module, const onnx_model *model, const witness *w) {
+  arena *a = module->arena;
   op_check_all_known(a, model);
   if (model->opset > NEWEST_OPSET)
     op_unsupported("it uses opset %lld, and pliant reads opsets %d to %d", (long long)model->opset,
                    OLDEST_OPSET, NEWEST_OPSET);
-  ir_module *module = ir_module_new(a);
   module->files = model->files;
   rule_set *rules = NEW(a, rule_set, 1);
   *rules = rules_new(module->pool, w, NULL);
@@ -185,4 +186,15 @@ ir_module *onnx_import(arena *a, const onnx_model *model, const witness *w) {
   }
   ir_each_graph(module->main, forget_coded_types, NULL);
   return module;
+}
+
+ir_module *onnx_import(arena *a, const onnx_model *model, const witness *w) {
+  return import(ir_module_new(a), model, w);
+}
+
+ir_module *onnx_import_rows(arena *a, const onnx_model *model) {
+  ir_module *module = ir_module_new(a);
+  module->rows = sym_var(module->pool, (sym_variable){hash_mix(1, 2), "rows", .type = DTYPE_I64,
+                                                      .lo = 1, .hi = MAX_AXIS_SIZE});
+  return import(module, model, NULL);
 }

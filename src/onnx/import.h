@@ -15,4 +15,8 @@
 // its last rule never holds.
 ir_module *onnx_import(arena *a, const onnx_model *model, const witness *w);
 
+// The likeliest variant for calls whose inputs all have module->rows, 1 or more, as their first
+// size.
+ir_module *onnx_import_rows(arena *a, const onnx_model *model);
+
 #endif

@@ -143,6 +143,7 @@ int cuDevicePrimaryCtxRetain(void **context, int device) {
   MAY_FAIL;
   return !(*context = &allocations[device]);
 }
+int cuDevicePrimaryCtxRelease_v2(int device) { return device < 0; }
 int cuCtxPushCurrent_v2(void *context) {
   was_denied_context = fault();
   if (was_denied_context) return UNKNOWN;
@@ -241,6 +242,12 @@ int cuMemcpyDtoDAsync_v2(void *to, const void *from, size_t size, void *stream) 
   if (!is_capturing(stream)) return copy(to, from, size, true, true);
   captured->launches[captured->count++] = (launch){.to = to, .from = from, .size = size};
   return 0;
+}
+int cuMemcpyAsync(void *to, const void *from, size_t size, void *stream) {
+  open_memory();
+  bool to_device = find(to, 1), from_device = find(from, 1);
+  close_memory(0);
+  return copy(to, from, size, to_device, from_device);
 }
 int cuMemsetD8Async(void *to, unsigned char value, size_t size, void *stream) {
   NEEDS_CONTEXT;

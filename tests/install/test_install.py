@@ -50,6 +50,7 @@ def test_the_wheel_is_small_and_typed_and_serves_every_python(home):
     assert wheel.stat().st_size < 10e6
     with zipfile.ZipFile(wheel) as archive:
         assert {"pliant/py.typed", "pliant/_native.pyi"} <= set(archive.namelist())
+        assert "pliant/lib/triton/pliant/libtriton_pliant.so" in archive.namelist()
 
 
 def test_the_sdist_holds_nothing_that_was_built(home):
@@ -82,6 +83,7 @@ def test_the_c_example_builds_with_cmake_and_with_pkg_config(tmp_path):
     prefix = tmp_path / ".local"
     run(tmp_path, "cmake", "--install", BUILD, "--prefix", prefix)
     assert run(tmp_path, prefix / "bin/pliant", "--version") == f"pliant {pliant.__version__}\n"
+    assert list(prefix.glob("lib*/triton/pliant/libtriton_pliant.so"))
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     pages = (ROOT / "docs/c.md").read_text() + (ROOT / "examples/README.md").read_text()
     starts = ("export PKG_CONFIG_PATH", "cc ", "cmake -S examples")
