@@ -58,6 +58,8 @@ typedef struct {
   char path[PATH_MAX];
   char precision[16];
   int threads;
+  uint64_t memory_limit;
+  double timeout;
   int64_t max_batch_size;
   const pliant_engine_info *info; // of any engine
   pliant_batching *batching;      // or NULL if each request must run alone

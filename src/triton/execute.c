@@ -34,13 +34,31 @@ static bool is_proved(const model *m, const pliant_tensor *inputs) {
   return pliant_batching_covers(m->batching, inputs, m->info->input_count);
 }
 
+typedef struct {
+  request *const *group;
+  int count;
+} running;
+
+static bool all_are_cancelled(void *user) {
+  const running *r = user;
+  bool cancelled = true;
+  for (int k = 0; k < r->count && cancelled; k++) {
+    cancelled = false;
+    error_log(TRITONBACKEND_RequestIsCancelled(r->group[k]->handle, &cancelled));
+  }
+  return cancelled;
+}
+
 static triton_error *run(instance *self, request *const *group, int count,
                          const pliant_tensor **outputs, times *t) {
   TRY(inputs_gather(self, group, count));
+  pliant_run_options options = {.outputs_on_gpu = self->gpu != HOST,
+                                .user = &(running){group, count},
+                                .timeout = self->model->timeout,
+                                .should_stop = all_are_cancelled};
   t->run_start = now();
   pliant_status *status =
-      pliant_run(self->context, self->inputs, self->model->info->input_count,
-                 &(pliant_run_options){.outputs_on_gpu = self->gpu != HOST}, outputs);
+      pliant_run(self->context, self->inputs, self->model->info->input_count, &options, outputs);
   t->run_end = now();
   return error_from(status);
 }

@@ -50,7 +50,8 @@ static triton_error *find_engine(model *m, int kind, int gpu, pliant_engine **en
   pliant_options options = {kind == TRITON_KIND_GPU   ? cuda
                             : kind == TRITON_KIND_CPU ? "cpu"
                                                       : "auto",
-                            *m->precision ? m->precision : NULL, m->threads};
+                            *m->precision ? m->precision : NULL, m->threads,
+                            .memory_limit = m->memory_limit};
   TRY(load(m->path, &options, engine));
   shared_engine *added = malloc(sizeof *added);
   if (!added) {
@@ -68,14 +69,24 @@ static json parameter(json config, const char *name) {
   return json_member(json_member(json_member(config, "parameters"), name), "string_value");
 }
 
+// One that is left out is 0.
+static triton_error *read_number(json config, const char *name, double least, double *number) {
+  char text[32], *end;
+  bool fits = json_string(parameter(config, name), text, sizeof text);
+  *number = strtod(text, &end);
+  if (!*text || (fits && !*end && *number >= least && *number < 0x1p63)) return NULL;
+  return error_new(TRITON_INVALID, "the parameter %s is \"%s\", but must be a number, %g or more",
+                   name, text, least);
+}
+
 static triton_error *read_parameters(model *m, json config) {
   json_string(parameter(config, "precision"), m->precision, sizeof m->precision);
-  char threads[8], *end;
-  bool fits = json_string(parameter(config, "threads"), threads, sizeof threads);
-  m->threads = (int)strtol(threads, &end, 10);
-  if (!fits || *end || (*threads && m->threads < 1))
-    return error_new(TRITON_INVALID, "the parameter threads is \"%s\", but must be 1 or more",
-                     threads);
+  double threads, bytes;
+  TRY(read_number(config, "threads", 1, &threads));
+  TRY(read_number(config, "memory_limit", 1, &bytes));
+  TRY(read_number(config, "timeout", 0, &m->timeout));
+  m->threads = threads < INT_MAX ? (int)threads : INT_MAX;
+  m->memory_limit = (uint64_t)bytes;
   return NULL;
 }
 
@@ -108,10 +119,10 @@ static triton_error *load_first_engine(model *m, json config) {
                   (int)json_integer(json_first(json_member(group, "gpus"))), &engine));
   m->info = pliant_engine_get_info(engine);
   pliant_status *no_proof = pliant_batching_prove(engine, &m->batching);
-  if (no_proof)
-    log_line(json_integer(json_member(config, "max_batch_size")) > 1 ? TRITON_LOG_WARNING
-                                                                     : TRITON_LOG_INFO,
-             "%s: each request runs alone, because %s", m->name, pliant_status_message(no_proof));
+  if (pliant_status_code(no_proof) != PLIANT_ERROR_UNSUPPORTED) return error_from(no_proof);
+  log_line(json_integer(json_member(config, "max_batch_size")) > 1 ? TRITON_LOG_WARNING
+                                                                   : TRITON_LOG_INFO,
+           "%s: each request runs alone, because %s", m->name, pliant_status_message(no_proof));
   pliant_status_free(no_proof);
   return NULL;
 }

@@ -75,6 +75,7 @@ triton_error *TRITONBACKEND_RequestInput(triton_request *request, const char *na
 triton_error *TRITONBACKEND_RequestOutputCount(triton_request *request, uint32_t *count);
 triton_error *TRITONBACKEND_RequestOutputName(triton_request *request, uint32_t index,
                                               const char **name);
+triton_error *TRITONBACKEND_RequestIsCancelled(triton_request *request, bool *cancelled);
 triton_error *TRITONBACKEND_RequestRelease(triton_request *request, uint32_t flags);
 // Any result may be NULL.
 triton_error *TRITONBACKEND_InputProperties(triton_input *input, const char **name, int *type,

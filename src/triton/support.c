@@ -17,15 +17,19 @@ triton_error *error_new(int code, const char *format, ...) {
 
 triton_error *error_out_of_memory(void) { return error_new(TRITON_UNAVAILABLE, "out of memory"); }
 
+static int code_of(const pliant_status *status) {
+  switch (pliant_status_code(status)) {
+  case PLIANT_ERROR_DEVICE: return TRITON_INTERNAL;
+  case PLIANT_ERROR_UNSUPPORTED: return TRITON_UNSUPPORTED;
+  case PLIANT_ERROR_MEMORY:
+  case PLIANT_ERROR_STOPPED: return TRITON_UNAVAILABLE;
+  default: return TRITON_INVALID;
+  }
+}
+
 triton_error *error_from(pliant_status *status) {
   if (!status) return NULL;
-  pliant_code code = pliant_status_code(status);
-  triton_error *error =
-      TRITONSERVER_ErrorNew(code == PLIANT_ERROR_DEVICE        ? TRITON_INTERNAL
-                            : code == PLIANT_ERROR_MEMORY      ? TRITON_UNAVAILABLE
-                            : code == PLIANT_ERROR_UNSUPPORTED ? TRITON_UNSUPPORTED
-                                                               : TRITON_INVALID,
-                            pliant_status_message(status));
+  triton_error *error = TRITONSERVER_ErrorNew(code_of(status), pliant_status_message(status));
   pliant_status_free(status);
   return error;
 }

@@ -222,7 +222,6 @@ def test_no_operator_of_the_onnx_suite_is_proved_wrongly():
         proved += 1
         apart = engine.run(first), engine.run(second)
         for name, y in engine.run(joined).items():
-            np.testing.assert_array_equal(
-                y, np.concatenate([part[name] for part in apart]), folder.name
-            )
+            wanted = np.concatenate([part[name] for part in apart])
+            assert (y.shape, y.tobytes()) == (wanted.shape, wanted.tobytes()), folder.name
     assert proved > 800

@@ -346,6 +346,29 @@ def test_an_engine_file_serves_in_its_precision_and_may_be_written_over(served, 
     assert_close(served.run({"i": np.array([[4000]])}), {"y": normal(4096, 8)[[4000]]})
 
 
+COUNTER = model(
+    "int64 trips, float[N] x",
+    """y = Loop(trips, , x) <body = b (int64 i, bool c, float[N] v) => (bool d, float[N] w) {
+        d = Identity(c) w = Cos(v) }>""",
+)
+ENDLESS = {"trips": np.array([2**60]), "x": normal(2)}
+
+
+def test_a_request_that_takes_too_long_or_too_much_memory_fails(served):
+    setting = 'parameters { key: "%s" value { string_value: "%s" } } '
+    served.load(COUNTER, setting % ("timeout", 0.05))
+    assert "UNAVAILABLE" in served.run(ENDLESS)
+    served.load(DOUBLE, setting % ("memory_limit", 100000))
+    assert "the memory limit is 100000 bytes" in served.run({"x": normal(1, 30000)})
+    assert_close(served.run({"x": normal(1, 3)}), {"y": 2 * normal(1, 3)})
+
+
+def test_a_cancelled_request_frees_its_instance(served):
+    served.load(COUNTER, "instance_group { kind: KIND_CPU }")
+    assert "DEADLINE_EXCEEDED" in served.run(ENDLESS, client_timeout=0.3)
+    assert_close(served.run(ENDLESS | {"trips": np.array([1])}), {"y": np.cos(normal(2))})
+
+
 def test_warming_up_runs_the_model(served):
     sample = 'inputs { key: "x" value { data_type: TYPE_FP32 dims: 3 zero_data: true } }'
     served.load(DOUBLE, f'model_warmup {{ name: "w" batch_size: 2 {sample} }}')
