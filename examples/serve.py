@@ -45,7 +45,8 @@ def triton(backends: Path, repository: Path) -> tuple[list[str], dict[str, str]]
         *(f"--{service}-address=127.0.0.1" for service in ("http", "grpc", "metrics")),
     ]
     # A GPU needs NVRTC, and one that pip installed is on no search path.
-    libraries = [str(packages / "nvidia/cuda_nvrtc/lib"), os.environ.get("LD_LIBRARY_PATH")]
+    libraries = [str(file.parent) for file in packages.glob("nvidia/*/lib/libnvrtc.so.*")]
+    libraries.append(os.environ.get("LD_LIBRARY_PATH", ""))
     return command, os.environ | {"LD_LIBRARY_PATH": ":".join(filter(None, libraries))}
 
 
