@@ -12,7 +12,7 @@ comma := ,
 DEVELOP := -DPLIANT_TESTS=ON -DPLIANT_WERROR=ON -DCMAKE_C_FLAGS=-g
 
 .PHONY: all demo develop test models test-models test-sanitizers test-threads test-arm test-install \
-	test-manual bench bench-gpu serve test-serving bench-serving lint format clean
+	test-manual bench bench-gpu serve test-serving bench-serving fuzz lint format clean
 .PRECIOUS: $(VENV)/%.installed
 
 all: $(VENV)/build.installed
@@ -73,6 +73,22 @@ test-serving: develop $(VENV)/triton.installed
 
 bench-serving: all $(VENV)/triton.installed
 	$(call using,release) python bench/serving.py build/release/triton build/served $(ARGS)
+
+# Each target in turn, on one core. What fails is written to build/fuzz/failed.
+TARGETS ?= tensor flags engine onnx
+SECONDS_EACH ?= 1200
+fuzz: $(VENV)/test.installed
+	tools/prerequisites.sh fuzz
+	$(VENV)/bin/cmake -S . -B build/fuzz -G Ninja --log-level=WARNING -DCMAKE_C_COMPILER=clang \
+		-DCMAKE_BUILD_TYPE=RelWithDebInfo -DPLIANT_SANITIZE=address,undefined -DPLIANT_FUZZ=ON
+	$(VENV)/bin/cmake --build build/fuzz --target $(TARGETS:%=fuzz_%)
+	$(VENV)/bin/python tests/fuzz/seeds.py build/fuzz/seeds
+	for target in $(TARGETS); do \
+		mkdir -p build/fuzz/corpus/$$target build/fuzz/failed && \
+		build/fuzz/tests/fuzz/fuzz_$$target build/fuzz/corpus/$$target build/fuzz/seeds/$$target \
+			-artifact_prefix=build/fuzz/failed/$$target- -max_total_time=$(SECONDS_EACH) -max_len=4096 \
+			-timeout=60 -rss_limit_mb=4096 -close_fd_mask=3 -print_final_stats=1 $(ARGS) || exit 1; \
+	done
 
 bench: all $(VENV)/targets.installed
 	@# Without --no-deps it brings a package that sends usage data.

@@ -26,6 +26,10 @@ fi
 if [ "${1:-}" = browser ]; then
   need chromium-headless-shell chromium-headless-shell --version
 fi
+if [ "${1:-}" = fuzz ]; then
+  need clang clang --version
+  need libclang-rt-dev sh -c 'ls "$(clang --print-runtime-dir)"/libclang_rt.fuzzer*'
+fi
 [ -n "$missing" ] || exit 0
 
 echo "pliant needs these packages, by their Debian names:$missing"

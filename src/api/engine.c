@@ -112,16 +112,19 @@ static void edit_source(void *argument) {
   const edit_job *job = argument;
   const pliant_options *o = job->options;
   if (o->note) job->source->options.note = arena_printf(&job->source->arena, "%s", o->note);
-  if (o->outputs && *o->outputs) source_edit(job->source, (onnx_edit){""});
+  arena *a = &job->source->arena;
+  onnx_edits edits = {0};
+  if (o->outputs && *o->outputs) PUSH(a, edits, (onnx_edit){""});
   for (const char *const *name = o->outputs; name && *name; name++) {
     if (!**name) fail(STATUS_ARGUMENT, "an output's name is empty");
-    source_edit(job->source, (onnx_edit){*name});
+    PUSH(a, edits, (onnx_edit){*name});
   }
   for (int k = 0; k < o->type_count; k++) {
     if (!o->types || !o->types[k].name || !o->types[k].type)
       fail(STATUS_ARGUMENT, "types[%d] needs a name and a type", k);
-    source_edit(job->source, (onnx_edit){o->types[k].name, (dtype)o->types[k].type});
+    PUSH(a, edits, (onnx_edit){o->types[k].name, (dtype)o->types[k].type});
   }
+  source_edit(job->source, edits);
 }
 
 static status *compile(pliant_engine *engine, const char *path, bytes data,

@@ -8,6 +8,18 @@
 
 enum { BLOCK_BYTES = 64 << 10, SCRATCH_BYTES = 1 << 20 };
 
+// AddressSanitizer is told which bytes of a block are in use, and each item has a gap after it.
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#define MARK_FREE __asan_poison_memory_region
+#define MARK_USED __asan_unpoison_memory_region
+enum { GAP = 16 };
+#else
+#define MARK_FREE(start, size) (void)0
+#define MARK_USED(start, size) (void)0
+enum { GAP = 0 };
+#endif
+
 struct arena_block {
   struct arena_block *previous;
 };
@@ -45,6 +57,7 @@ static char *add_block(arena *a, size_t total) {
   if (a->owner) a = a->owner;
   block->previous = a->blocks;
   a->blocks = block;
+  MARK_FREE(block + 1, total);
   return (char *)(block + 1);
 }
 
@@ -55,14 +68,15 @@ void *arena_alloc(arena *a, size_t count, size_t size) {
   if (__builtin_mul_overflow(count, size, &total) || total > SIZE_MAX / 4)
     fail(STATUS_MEMORY, "out of memory: could not allocate %zu items of %zu bytes", count, size);
   size_t alignment = total >= 1024 ? 64 : 16;
-  size_t room = total + alignment;
-  if (room > BLOCK_BYTES / 4) return aligned(add_block(a, room), alignment);
-  if (!a->next || (size_t)(a->end - a->next) < room) {
+  size_t room = total + alignment + GAP;
+  bool is_large = room > BLOCK_BYTES / 4;
+  if (!is_large && (!a->next || (size_t)(a->end - a->next) < room)) {
     a->next = add_block(a, BLOCK_BYTES);
     a->end = a->next + BLOCK_BYTES;
   }
-  char *result = aligned(a->next, alignment);
-  a->next = result + total;
+  char *result = aligned(is_large ? add_block(a, room) : a->next, alignment);
+  if (!is_large) a->next = result + total + GAP;
+  MARK_USED(result, total);
   return result;
 }
 

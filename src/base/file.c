@@ -11,8 +11,9 @@
 #include <unistd.h>
 
 static status *io_error(const char *verb, const char *path) {
-  return status_new(errno == ENOMEM ? STATUS_MEMORY : STATUS_IO, "cannot %s %s: %s", verb, path,
-                    strerror(errno));
+  return status_new(errno == ENOMEM ? STATUS_MEMORY : STATUS_IO, "cannot %s %s: %s%s", verb, path,
+                    strerror(errno),
+                    errno == ENOENT && strchr(path, '\\') ? "; on Linux, paths have / for \\" : "");
 }
 
 static status *map_open_file(int fd, const char *path, bytes *contents, struct stat *info) {
@@ -29,7 +30,7 @@ static status *map_open_file(int fd, const char *path, bytes *contents, struct s
 
 status *file_map(const char *path, bytes *contents, struct stat *info) {
   *contents = (bytes){0};
-  int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
   if (fd < 0) return io_error("open", path);
   struct stat unused;
   status *result = map_open_file(fd, path, contents, info ? info : &unused);
@@ -82,8 +83,11 @@ static bool write_all(int fd, bytes piece) {
 
 status *file_replace(const char *path, const bytes *pieces, int count, mode_t mode) {
   struct stat existing;
-  if (!stat(path, &existing) && !S_ISREG(existing.st_mode))
-    return status_new(STATUS_IO, "cannot write %s: it is not a regular file", path);
+  if (!stat(path, &existing)) {
+    if (!S_ISREG(existing.st_mode))
+      return status_new(STATUS_IO, "cannot write %s: it is not a regular file", path);
+    mode &= existing.st_mode | S_IRUSR | S_IWUSR;
+  }
   uint32_t suffix;
   if (getrandom(&suffix, sizeof suffix, 0) < 0) return io_error("write", path);
   char temporary[PATH_MAX + 16];

@@ -29,6 +29,7 @@ status *files_check(const mapped_files *files);
 void memory_let_go(const void *data, size_t size);
 
 // Writes the pieces under a temporary name and renames it: a reader sees the old file or the new.
+// Others get no access that the old one denied them.
 status *file_replace(const char *path, const bytes *pieces, int count, mode_t mode);
 
 #endif

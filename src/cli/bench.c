@@ -10,11 +10,11 @@ static int slowest_first(const void *a, const void *b) {
                   &((const pliant_kernel_profile *)a)->seconds);
 }
 
-static double time_run(pliant_context *context, const pliant_tensor *inputs, int count,
+static double time_run(pliant_context *context, tensor_list inputs,
                        const pliant_run_options *options) {
   const pliant_tensor *outputs;
   double start = now();
-  check(pliant_run(context, inputs, count, options, &outputs));
+  check(pliant_run(context, inputs.tensors, inputs.count, options, &outputs));
   return now() - start;
 }
 
@@ -35,13 +35,13 @@ static void print_kernel(const pliant_kernel_profile *k, double total) {
   printf("\n");
 }
 
-pliant_kernel_profile *best_kernel_times(pliant_context *context, const pliant_tensor *inputs,
-                                         int input_count, pliant_run_options options, int *count) {
+pliant_kernel_profile *best_kernel_times(pliant_context *context, tensor_list inputs,
+                                         pliant_run_options options, int *count) {
   options.profile = true;
   pliant_kernel_profile *best = NULL;
   double start = now();
   for (int run = 0; run < PROFILED_RUNS && (!run || now() - start < PROFILED_SECONDS); run++) {
-    time_run(context, inputs, input_count, &options);
+    time_run(context, inputs, &options);
     const pliant_kernel_profile *kernels;
     *count = pliant_context_profile(context, &kernels);
     if (!best) best = allocate((size_t)*count, sizeof *best);
@@ -51,10 +51,9 @@ pliant_kernel_profile *best_kernel_times(pliant_context *context, const pliant_t
   return best;
 }
 
-static void print_profile(pliant_context *context, const pliant_tensor *inputs, int input_count,
-                          pliant_run_options options) {
+static void print_profile(pliant_context *context, tensor_list inputs, pliant_run_options options) {
   int count;
-  pliant_kernel_profile *best = best_kernel_times(context, inputs, input_count, options, &count);
+  pliant_kernel_profile *best = best_kernel_times(context, inputs, options, &count);
   double total = 0, most_flops = 0;
   for (int k = 0; k < count; k++) {
     total += best[k].seconds;
@@ -73,19 +72,19 @@ int command_bench(const arguments *args) {
   pliant_engine *engine = load_engine(args);
   printf("load:       %.3f s\n", now() - start);
   pliant_context *context = create_context(engine);
-  const pliant_tensor *inputs = read_inputs(args, engine);
+  tensor_list inputs = read_inputs(args, engine);
   pliant_run_options options = args->run;
   options.seeded = true; // every run then does the same work
-  printf("first run:  %.3f ms\n", time_run(context, inputs, args->input_count, &options) * 1e3);
+  printf("first run:  %.3f ms\n", time_run(context, inputs, &options) * 1e3);
 
   double *times = allocate(MOST_RUNS, sizeof *times);
   int runs = 0;
   for (start = now(); runs < MOST_RUNS && (runs < LEAST_RUNS || now() - start < args->seconds);
        runs++)
-    times[runs] = time_run(context, inputs, args->input_count, &options) * 1e3;
+    times[runs] = time_run(context, inputs, &options) * 1e3;
   qsort(times, (size_t)runs, sizeof *times, by_value);
   printf("later runs: median %.3f ms, least %.3f ms, 99th percentile %.3f ms (%d runs)\n",
          times[runs / 2], times[0], times[runs * 99 / 100], runs);
-  if (args->profile) print_profile(context, inputs, args->input_count, options);
+  if (args->profile) print_profile(context, inputs, options);
   return 0;
 }

@@ -10,7 +10,7 @@ enum { PROBES = 256 };
 
 typedef struct {
   const arguments *args;
-  const pliant_tensor *inputs;
+  tensor_list inputs;
   const pliant_engine_info *info;
   pliant_node *nodes;
 } search;
@@ -50,9 +50,9 @@ static pliant_status *run_trial(const search *s, bool on_cpu, const char *const 
   if (on_cpu) options.precision = "fp32";
   pliant_status *status = pliant_engine_load(s->args->model, &options, &t->engine);
   if (!status) status = pliant_context_create(t->engine, &t->context);
-  return status
-             ? status
-             : pliant_run(t->context, s->inputs, s->args->input_count, &s->args->run, &t->outputs);
+  return status ? status
+                : pliant_run(t->context, s->inputs.tensors, s->inputs.count, &s->args->run,
+                             &t->outputs);
 }
 
 static void end_trial(const trial *t) {
@@ -133,8 +133,8 @@ static bool outputs_agree(const search *s, const pliant_tensor *outputs, int cou
   return agree;
 }
 
-int compare_with_cpu(const arguments *args, const pliant_engine *engine,
-                     const pliant_tensor *inputs, const pliant_tensor *outputs) {
+int compare_with_cpu(const arguments *args, const pliant_engine *engine, tensor_list inputs,
+                     const pliant_tensor *outputs) {
   int count = 0;
   for (pliant_node node; pliant_engine_get_node(engine, count, &node);) count++;
   search s = {args, inputs, pliant_engine_get_info(engine),

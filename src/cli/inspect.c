@@ -81,11 +81,12 @@ static const pliant_tensor *find_inputs(const arguments *args, pliant_engine *en
 
 static void measure(arguments args, pliant_engine *engine, page *p) {
   args.run.seeded = true; // every run then does the same work
-  const pliant_tensor *inputs =
-      args.input_count ? read_inputs(&args, engine) : find_inputs(&args, engine, p);
-  int count = args.input_count ? args.input_count : pliant_engine_get_info(engine)->input_count;
+  tensor_list inputs = args.input_count
+                           ? read_inputs(&args, engine)
+                           : (tensor_list){find_inputs(&args, engine, p),
+                                           pliant_engine_get_info(engine)->input_count};
   pliant_context *context = create_context(engine);
-  if (inputs) p->kernels = best_kernel_times(context, inputs, count, args.run, &p->kernel_count);
+  if (inputs.tensors) p->kernels = best_kernel_times(context, inputs, args.run, &p->kernel_count);
   check(pliant_context_describe_graph(context, &p->graph));
 }
 

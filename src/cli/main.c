@@ -14,9 +14,10 @@ typedef struct {
   const char *summary, *help;
 } command;
 
-#define INPUT_HELP                                                                          \
-  "  -i, --input NAME=VALUE  a .npy or .pb file, a shape such as 1x80x200 (random data),\n" \
-  "                          or a literal such as [1,2]\n"                                  \
+#define INPUT_HELP                                                                         \
+  "  -i, --input NAME=VALUE  a .npy, .npz or .pb file, a shape such as 1x80x200 (random\n" \
+  "                          data), or a literal such as [1,2]\n"                          \
+  "  -i, --input FILE.npz    all the inputs that it has arrays for\n"                      \
   "      --seed N            seeds random operators and random data\n"
 
 static const command COMMANDS[] = {
@@ -130,8 +131,8 @@ static void set_option(const command *c, arguments *args, const struct option *o
     die(EXIT_USAGE, "pliant %s does not take --%s", c->name, option->name);
   switch (option->val) {
   case 'i': args->inputs[args->input_count++] = optarg; break;
-  case 'o': args->output = optarg; break;
-  case 'e': args->expect = optarg; break;
+  case 'o': args->output = native_path(optarg); break;
+  case 'e': args->expect = native_path(optarg); break;
   case 's':
     args->run.seeded = true;
     args->run.seed = whole_number(option->name, 0, UINT64_MAX);
@@ -144,9 +145,9 @@ static void set_option(const command *c, arguments *args, const struct option *o
   case '1':
   case '2': args->profile_shapes[option->val - '0'] = optarg; break;
   case 'c': args->compare = true; break;
-  case 'H': args->html = optarg; break;
+  case 'H': args->html = native_path(optarg); break;
   case 'j': args->json = true; break;
-  case 'f': args->fix = optarg; break;
+  case 'f': args->fix = native_path(optarg); break;
   case 'd': args->engine.device = optarg; break;
   case 'p': args->engine.precision = optarg; break;
   case 't': args->engine.threads = (int)whole_number(option->name, 1, 1024); break;
@@ -172,7 +173,7 @@ static int run_command(const command *c, int argc, char **argv) {
     die(EXIT_USAGE, "pliant %s needs a model; see `pliant %s --help`", c->name, c->name);
   if (optind + 1 < argc)
     die(EXIT_USAGE, "%s is one argument too many; each input needs its own -i", argv[optind + 1]);
-  args.model = argv[optind];
+  args.model = native_path(argv[optind]);
   args.run.seeded |= args.compare; // all its runs must draw the same numbers
   int exit_status = c->run(&args);
   if (fflush(stdout)) die(EXIT_FAULT, "cannot write the output: %s", strerror(errno));
@@ -196,4 +197,4 @@ static int dispatch(int argc, char **argv) {
   return wants_help ? 0 : EXIT_USAGE;
 }
 
-int main(int argc, char **argv) { return dispatch(argc, argv); }
+int main(int argc, char **argv) { return dispatch(drop_line_ends(argc, argv), argv); }

@@ -1,5 +1,4 @@
 // NumPy's .npy files, in any byte order and either axis order.
-#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,7 +17,7 @@ static const struct {
     {'V', PLIANT_BFLOAT16}, // as ml_dtypes saves it
 };
 
-enum { KIND_COUNT = sizeof KINDS / sizeof *KINDS };
+enum { KIND_COUNT = sizeof KINDS / sizeof *KINDS, LONGEST_HEADER = 1 << 20 };
 
 bool npy_detect(const char *data, size_t size) { return size >= 6 && !memcmp(data, MAGIC, 6); }
 
@@ -36,7 +35,7 @@ static pliant_type parse_type(const char *path, const char *descr) {
         strtoul(descr + 2, NULL, 10) == pliant_type_size(KINDS[k].type))
       return KINDS[k].type;
   die(EXIT_FAULT, "%s holds the NumPy type %.*s, which pliant does not support", path,
-      (int)strcspn(descr, "'\""), descr);
+      *descr == '[' ? 6 : (int)strcspn(descr, "'\""), *descr == '[' ? "record" : descr);
 }
 
 static void parse_tuple(pliant_tensor *t, const char *text) {
@@ -62,6 +61,11 @@ pliant_tensor npy_parse(const char *path, const char *data, size_t size) {
   size_t start = size > 6 && data[6] == 1 ? 10 : 12, length = 0;
   if (size >= start) memcpy(&length, data + 8, start - 8);
   if (size < start + length) die(EXIT_FAULT, "%s is cut short inside its header", path);
+  // A carriage return before it would put every element one byte off.
+  if (!length || length > LONGEST_HEADER || data[start + length - 1] != '\n')
+    die(EXIT_FAULT, "%s is damaged: its header %s", path,
+        length && data[start + length - 1] == '\r' ? "has a line end of Windows; copy it as binary"
+                                                   : "does not end where it says");
   const char *header = format_string("%.*s", (int)length, data + start),
              *descr = field(path, header, "descr");
   pliant_tensor t = {path, parse_type(path, descr)};
@@ -92,10 +96,7 @@ void npy_write(const char *path, const pliant_tensor *t) {
   for (int k = 0; k < t->rank; k++) header = format_string("%s%" PRId64 ",", header, t->shape[k]);
   header = format_string("%s)}%*s\n", header, (int)(-(strlen(header) + 13) % 64), "");
   size_t length = strlen(header);
-  FILE *file = fopen(path, "wb");
-  if (!file ||
-      fprintf(file, "%s%c%c%c%c%s", MAGIC, 1, 0, (int)(length & 255), (int)(length >> 8), header) <
-          0 ||
-      fwrite(t->data, width, count, file) != count || fclose(file))
-    die(EXIT_FAULT, "cannot write %s: %s", path, strerror(errno));
+  char *head = format_string("%s\1...%s", MAGIC, header);
+  memcpy(head + 7, (uint8_t[]){0, (uint8_t)length, (uint8_t)(length >> 8)}, 3);
+  replace_file(path, head, 10 + length, t->data, width * count);
 }

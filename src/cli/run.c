@@ -1,10 +1,8 @@
 // pliant run and build.
-#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "cli/cli.h"
 
@@ -21,25 +19,12 @@ static const char *file_name(const char *name, int position) {
   return result;
 }
 
-static void make_folders(const char *path) {
-  char *partial = format_string("%s/", path);
-  for (char *slash = partial; (slash = strchr(slash + 1, '/')); *slash = '/') {
-    *slash = 0;
-    if (mkdir(partial, 0777) && errno != EEXIST)
-      die(EXIT_FAULT, "cannot create %s: %s", partial, strerror(errno));
-  }
-}
-
 static void write_outputs(const arguments *args, const pliant_tensor *outputs, int count) {
   make_folders(args->output);
   const char **paths = allocate((size_t)count, sizeof *paths);
   for (int k = 0; k < count; k++) {
     paths[k] = format_string("%s/%s.npy", args->output, file_name(outputs[k].name, k));
-    bool is_read = same_file(paths[k], args->model);
-    for (int i = 0; i < args->input_count; i++)
-      for (const char *sign = args->inputs[i]; (sign = strchr(sign, '='));)
-        is_read |= same_file(paths[k], ++sign);
-    if (is_read)
+    if (same_file(paths[k], args->model) || is_input_file(paths[k]))
       die(EXIT_FAULT, "cannot write %s: this run reads that file; choose another folder", paths[k]);
   }
   for (int k = 0; k < count; k++) npy_write(paths[k], &outputs[k]);
@@ -49,7 +34,7 @@ static pliant_tensor read_expected(const char *folder, const char *name, int pos
   const char *stems[] = {file_name(name, position), format_string("output_%d", position)};
   for (int k = 0; k < 4; k++) {
     const char *path = format_string("%s/%s.%s", folder, stems[k / 2], k % 2 ? "pb" : "npy");
-    if (file_exists(path)) return read_tensor(path);
+    if (file_exists(path)) return read_tensor(path, name);
   }
   die(EXIT_FAULT, "%s has no %s.npy or %s.pb to compare %s with", folder, stems[0], stems[1], name);
 }
@@ -97,8 +82,9 @@ static void print_output(const pliant_tensor *t) {
 int command_run(const arguments *args) {
   pliant_engine *engine = load_engine(args);
   int count = pliant_engine_get_info(engine)->output_count;
-  const pliant_tensor *inputs = read_inputs(args, engine), *outputs;
-  check(pliant_run(create_context(engine), inputs, args->input_count, &args->run, &outputs));
+  tensor_list inputs = read_inputs(args, engine);
+  const pliant_tensor *outputs;
+  check(pliant_run(create_context(engine), inputs.tensors, inputs.count, &args->run, &outputs));
   const char *report = "";
   for (int k = 0; k < count; k++) {
     print_output(&outputs[k]);

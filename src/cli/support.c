@@ -1,10 +1,9 @@
-// Errors, memory and files for the command.
-#include <errno.h>
+// Errors, memory and text for the command.
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <time.h>
 
 #include "cli/cli.h"
@@ -26,7 +25,12 @@ static void *hold(void *memory) {
   return memory;
 }
 
-void *allocate(size_t count, size_t size) { return hold(calloc(count + 1, size)); }
+void *allocate(size_t count, size_t size) {
+  void *memory = calloc(count + 1, size);
+  if (!memory)
+    die(EXIT_FAULT, "out of memory: could not allocate %.0f bytes", (double)count * (double)size);
+  return hold(memory);
+}
 
 char *format_list(const char *format, va_list args) {
   char *result;
@@ -41,9 +45,25 @@ char *format_string(const char *format, ...) {
   return result;
 }
 
+int character_length(const unsigned char *c) {
+  int length = *c < 0x80 ? 1 : *c < 0xC2 ? 0 : *c < 0xE0 ? 2 : *c < 0xF0 ? 3 : *c < 0xF5 ? 4 : 0;
+  for (int k = 1; k < length; k++)
+    if ((c[k] & 0xC0) != 0x80) return 0;
+  bool out_of_range = (*c == 0xE0 && c[1] < 0xA0) || (*c == 0xED && c[1] >= 0xA0) ||
+                      (*c == 0xF0 && c[1] < 0x90) || (*c == 0xF4 && c[1] >= 0x90);
+  return out_of_range ? 0 : length;
+}
+
 void print_text(FILE *to, const char *text) {
-  for (const unsigned char *c = (const unsigned char *)text; *c; c++)
-    fputc((*c < ' ' && *c != '\n') || *c == 127 ? '?' : *c, to);
+  for (const unsigned char *c = (const unsigned char *)text; *c;) {
+    int length = character_length(c);
+    bool controls = (*c < ' ' && *c != '\n') || *c == 127 || (*c == 0xC2 && c[1] < 0xA0);
+    if (length && !controls)
+      fwrite(c, 1, (size_t)length, to);
+    else
+      fputc('?', to);
+    c += length ? length : 1;
+  }
 }
 
 void (*report_failure)(const char *message);
@@ -67,27 +87,30 @@ void check(pliant_status *status) {
   die(usage ? EXIT_USAGE : EXIT_FAULT, "%s", message);
 }
 
-char *read_file(const char *path, size_t *size) {
-  FILE *file = fopen(path, "rb");
-  struct stat info;
-  if (!file || fstat(fileno(file), &info))
-    die(EXIT_FAULT, "cannot open %s: %s", path, strerror(errno));
-  if (!S_ISREG(info.st_mode)) die(EXIT_FAULT, "cannot read %s: it is not a regular file", path);
-  char *data = allocate((size_t)info.st_size, 1);
-  *size = fread(data, 1, (size_t)info.st_size, file);
-  if (ferror(file)) die(EXIT_FAULT, "cannot read %s: %s", path, strerror(errno));
-  fclose(file);
-  return data;
+// A script that was saved on Windows leaves a carriage return on the last word of each line.
+int drop_line_ends(int argc, char **argv) {
+  int kept = 0;
+  for (int k = 0; k < argc; k++) {
+    size_t length = strlen(argv[k]);
+    bool ends_line = length && argv[k][length - 1] == '\r';
+    if (ends_line) argv[k][length - 1] = 0;
+    if (!ends_line || length > 1) argv[kept++] = argv[k];
+  }
+  argv[kept] = NULL;
+  return kept;
 }
 
-bool file_exists(const char *path) {
-  struct stat info;
-  return !stat(path, &info);
+bool starts_with_drive(const char *path) {
+  return isalpha((unsigned char)*path) && path[1] == ':' && (path[2] == '\\' || path[2] == '/');
 }
 
-bool same_file(const char *a, const char *b) {
-  struct stat x, y;
-  return !stat(a, &x) && !stat(b, &y) && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
+const char *native_path(const char *path) {
+  if (file_exists(path)) return path;
+  if (starts_with_drive(path) || *path == '\\')
+    die(EXIT_FAULT, "%s is a path of Windows; give the one that Linux knows the file by", path);
+  char *result = format_string("%s", path);
+  for (char *c = result; (c = strchr(c, '\\'));) *c = '/';
+  return result;
 }
 
 pliant_engine *open_engine(const char *path, const pliant_options *options) {

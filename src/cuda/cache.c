@@ -1,5 +1,6 @@
 // Compiled kernels on disk. There is a fixed number of files, which bounds the cache, and a kernel
 // may lie in any of a few of them. Each holds its whole source, so a hit is never a mere collision.
+#include <dirent.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,7 +17,12 @@ typedef struct {
   uint64_t identity, source_size, checksum;
 } entry_header;
 
-// The cache holds code, so it is used only if no one else can write to it.
+// The cache holds code, so a folder or a file is used only if no one else can write to it. Each
+// file is checked once it is open, since whoever owns a folder further up could swap the folder.
+static bool is_private(const struct stat *info) {
+  return info->st_uid == geteuid() && !(info->st_mode & (S_IWGRP | S_IWOTH));
+}
+
 static bool find_folder(char *folder) {
   const char *own = getenv("PLIANT_CACHE_DIR"), *xdg = getenv("XDG_CACHE_HOME"),
              *home = getenv("HOME");
@@ -33,7 +39,7 @@ static bool find_folder(char *folder) {
   }
   mkdir(folder, 0700);
   struct stat info;
-  return !stat(folder, &info) && info.st_uid == geteuid() && !(info.st_mode & (S_IWGRP | S_IWOTH));
+  return !stat(folder, &info) && is_private(&info);
 }
 
 static void name_file(char *path, size_t folder_length, uint64_t key, uint64_t way) {
@@ -65,11 +71,26 @@ void *cache_get(uint64_t identity, const char *source) {
   for (uint64_t way = 0, key = key_of(identity, source); way < WAYS && !binary; way++) {
     name_file(path, length, key, way);
     bytes file;
-    status_free(file_map(path, &file, NULL));
-    binary = read_entry(file, identity, source);
+    struct stat info;
+    status_free(file_map(path, &file, &info));
+    if (file.size && is_private(&info)) binary = read_entry(file, identity, source);
     file_unmap(file);
   }
   return binary;
+}
+
+// Removes what a writer of this file left when it was killed. One that still runs then only fails
+// to store its kernel.
+static void remove_leftovers(char *path, size_t folder_length) {
+  path[folder_length] = 0;
+  DIR *folder = opendir(path);
+  path[folder_length] = '/';
+  if (!folder) return;
+  const char *name = path + folder_length + 1;
+  for (const struct dirent *file; (file = readdir(folder));)
+    if (!strncmp(file->d_name, name, strlen(name)) && file->d_name[strlen(name)] == '.')
+      unlinkat(dirfd(folder), file->d_name, 0);
+  closedir(folder);
 }
 
 void cache_put(uint64_t identity, const char *source, bytes binary) {
@@ -82,6 +103,7 @@ void cache_put(uint64_t identity, const char *source, bytes binary) {
     name_file(path, length, key, (tried + (uint64_t)getpid()) % WAYS);
     if (access(path, F_OK)) break;
   }
+  remove_leftovers(path, length);
   entry_header h = {identity, strlen(source), hash_bytes(binary.data, binary.size)};
   bytes pieces[] = {
       {(const uint8_t *)&h, sizeof h}, {(const uint8_t *)source, h.source_size}, binary};

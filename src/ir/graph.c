@@ -1,6 +1,8 @@
 // Modules, graphs, and walks over them.
 #include "ir/ir.h"
 
+enum { NODE_STEPS = 64 };
+
 ir_module *ir_module_new(arena *a) {
   ir_module *module = NEW(a, ir_module, 1);
   module->arena = a;
@@ -40,11 +42,29 @@ static text content(const ir_node *node, arena *a) {
   return key;
 }
 
+// Whatever multiplies fixed sizes can then do so with no care for overflow.
+static void check_sizes(const ir_graph *g, ir_node *node) {
+  double points = 1;
+  ir_axes *both[] = {&node->shape, &node->reduced};
+  for (int k = 0; k < COUNT_OF(both); k++)
+    for (sym *size = both[k]->at; size < both[k]->at + both[k]->count; size++) {
+      if ((*size)->hi < 0 && !g->rules->outer)
+        fail(STATUS_MODEL, "it would make an axis of negative size");
+      // A region may never run. If it does, a rule refuses the call.
+      if ((*size)->hi < 0) *size = sym_int(g->module->pool, 0);
+      points *= (double)max64((*size)->lo, 1);
+    }
+  if (points > 0x1p56)
+    fail(STATUS_UNSUPPORTED, "it needs more than 2^56 elements or terms, which is the limit");
+}
+
 ir_node *ir_add(ir_graph *g, ir_node node) {
   arena *a = g->module->arena;
+  check_sizes(g, &node);
   if (node.shape.count > MAX_RANK)
     fail(STATUS_UNSUPPORTED, "it needs a tensor of rank %d; the limit is %d", node.shape.count,
          MAX_RANK);
+  sym_spend(g->module->pool, NODE_STEPS);
   text key = is_computed(node.kind) ? content(&node, a) : (text){0};
   ir_node *x = key.size ? map_get_bytes(&g->known, key.data, key.size) : NULL;
   if (x) return x;

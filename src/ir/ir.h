@@ -98,7 +98,9 @@ typedef struct {
   LIST(ir_site) sites;
   const mapped_files *files; // that constants may lie in
   ir_graph *main;
-  map named; // the main graph's nodes as imported, by their ONNX names
+  double
+      fold_credit; // what its weights have added to the folding of constants, less what that used
+  map named;       // the main graph's nodes as imported, by their ONNX names
 } ir_module;
 
 struct ir_graph {

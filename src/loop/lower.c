@@ -3,6 +3,8 @@
 
 // Bound the size of a kernel.
 enum { MOST_STORES = 12, LARGEST_COST = 400, LARGEST_TRANSPOSE = 12 };
+// Bounds the stack: a view that waits is lowered from within the node that reads it.
+enum { MOST_WAITING = 8 };
 
 static void lower_node(lowering *l, const ir_node *x);
 static loop_program *lower_graph(const ir_graph *g, const loop_options *options, int *buffer_count);
@@ -326,9 +328,14 @@ static loop_program *lower_graph(const ir_graph *g, const loop_options *options,
     EACH(source, sources) map_put(&l.readers, *source, map_get(&l.readers, *source) ? *source : *x);
   }
   // A view that only products read is lowered when, and if, one of them can't read through it.
+  map waiting = empty; // by view: how many others wait behind it
   EACH(x, g->nodes) {
-    bool lazy = !options->plain && (ir_is_view(*x) || ir_zero_padded_load(*x, NULL));
-    if (!lazy && !map_get(&l.buffers, *x)) lower_node(&l, *x);
+    sym load = ir_is_view(*x) ? (*x)->exprs.items[0] : ir_zero_padded_load(*x, NULL);
+    int behind = load ? map_get_index(&waiting, ir_source(load)) + 1 : 0;
+    if (load && !options->plain && behind < MOST_WAITING)
+      map_put_index(&waiting, *x, behind);
+    else
+      lower_buffer_of(&l, *x);
   }
   EACH(input, g->inputs) PUSH(a, l.program->inputs, lower_buffer_of(&l, *input));
   EACH(output, g->outputs) PUSH(a, l.program->outputs, lower_buffer_of(&l, *output));

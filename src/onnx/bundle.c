@@ -24,6 +24,7 @@ static void widen(bundle *b, int rank, const ir_axes *sizes) {
 
 ir_node *bundle_list(ir_graph *g, dtype type, ir_nodes items) {
   bundle b = {.items = items, .type = type, .rank = RANK_OPEN};
+  sym_spend(g->module->pool, items.count);
   EACH(x, items) {
     if (bundle_of(*x) || (*x)->type != type)
       op_fail("its sequence can hold only tensors of type %s", dtype_name(type));

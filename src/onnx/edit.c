@@ -1,63 +1,75 @@
 // Changes a model's interface. A cast gives its result the name of its operand: the importer takes
 // the latest tensor of a name, so no other node has to change.
-#include <string.h>
-
 #include "onnx/model.h"
 
 enum { CAST_OPSET = 19 };
 
-static onnx_node cast(arena *a, onnx_model *model, const char *name, dtype to) {
-  onnx_node node = {name, "Cast", "", "", CAST_OPSET, .ordinal = model->node_count++};
+typedef struct {
+  arena *arena;
+  onnx_model *model;
+  map inputs, outputs; // each onnx_value by its name
+  LIST(onnx_value *) output_order;
+  LIST(onnx_node) before, after; // the casts
+} editor;
+
+static onnx_node cast(editor *e, const char *name, dtype to) {
+  onnx_node node = {name, "Cast", "", "", CAST_OPSET, .ordinal = e->model->node_count++};
   onnx_attribute attribute = {"to", ""};
-  PUSH(a, attribute.ints, to);
-  PUSH(a, node.attributes, attribute);
-  PUSH(a, node.inputs, name);
-  PUSH(a, node.outputs, name);
+  PUSH(e->arena, attribute.ints, to);
+  PUSH(e->arena, node.attributes, attribute);
+  PUSH(e->arena, node.inputs, name);
+  PUSH(e->arena, node.outputs, name);
   return node;
 }
 
-static void retype(arena *a, onnx_model *model, onnx_edit edit) {
-  onnx_graph *graph = &model->graph, cast_graph = {0};
-  bool found = false;
-  EACH(input, graph->inputs) {
-    if (strcmp(input->name, edit.name) != 0) continue;
-    PUSH(a, cast_graph.nodes, cast(a, model, edit.name, input->coded ? input->coded : input->type));
-    input->type = edit.type;
-    input->coded = 0;
-    found = true;
-  }
-  EACH(node, graph->nodes) PUSH(a, cast_graph.nodes, *node);
-  EACH(output, graph->outputs) {
-    if (strcmp(output->name, edit.name) != 0) continue;
-    PUSH(a, cast_graph.nodes, cast(a, model, edit.name, edit.type));
-    output->type = edit.type;
-    output->coded = 0;
-    found = true;
-  }
-  if (!found) fail(STATUS_INPUT, "the model has no input or output named %s", edit.name);
-  graph->nodes = cast_graph.nodes;
-}
-
-static void add_output(arena *a, onnx_graph *graph, const char *name) {
-  EACH(output, graph->outputs)
-    if (!strcmp(output->name, name)) return;
-  PUSH(a, graph->outputs, (onnx_value){name});
-}
-
-const onnx_model *onnx_apply_edit(arena *a, const onnx_model *model, onnx_edit edit) {
-  onnx_model *edited = arena_copy(a, model, 1, sizeof *model);
-  onnx_graph *graph = &edited->graph;
-  *graph = (onnx_graph){model->graph.nodes, model->graph.initializers,
-                        .value_infos = model->graph.value_infos};
-  EACH(input, model->graph.inputs) PUSH(a, graph->inputs, *input);
-  EACH(output, model->graph.outputs) PUSH(a, graph->outputs, *output);
-  if (edit.type && !dtype_size(edit.type))
+static void retype(editor *e, onnx_edit edit) {
+  if (!dtype_size(edit.type))
     fail(STATUS_ARGUMENT, "%s can't be given the type numbered %d", edit.name, (int)edit.type);
-  if (edit.type)
-    retype(a, edited, edit);
-  else if (*edit.name)
-    add_output(a, graph, edit.name);
-  else
-    graph->outputs.count = 0;
-  return edited;
+  onnx_value *input = map_get_string(&e->inputs, edit.name),
+             *output = map_get_string(&e->outputs, edit.name);
+  if (!input && !output) fail(STATUS_INPUT, "the model has no input or output named %s", edit.name);
+  if (input) {
+    PUSH(e->arena, e->before, cast(e, edit.name, input->coded ? input->coded : input->type));
+    onnx_set_type(input, edit.type);
+  }
+  if (output) {
+    PUSH(e->arena, e->after, cast(e, edit.name, edit.type));
+    onnx_set_type(output, edit.type);
+  }
+}
+
+static void add_output(editor *e, onnx_value value) {
+  onnx_value *known = map_get_string(&e->outputs, value.name);
+  if (!known) known = arena_copy(e->arena, &value, 1, sizeof value);
+  map_put_string(&e->outputs, value.name, known);
+  PUSH(e->arena, e->output_order, known);
+}
+
+static void apply(editor *e, onnx_edit edit) {
+  if (edit.type) {
+    retype(e, edit);
+  } else if (!*edit.name) {
+    e->output_order.count = 0;
+    e->outputs = (map){.arena = e->arena};
+  } else if (!map_get_string(&e->outputs, edit.name)) {
+    add_output(e, (onnx_value){edit.name});
+  }
+}
+
+const onnx_model *onnx_apply_edits(arena *a, const onnx_model *model, onnx_edits edits) {
+  if (!edits.count) return model;
+  if (edits.count > MAX_NODES)
+    fail(STATUS_UNSUPPORTED, "it changes more than %d inputs and outputs", MAX_NODES);
+  editor e = {a, arena_copy(a, model, 1, sizeof *model), {a}, {a}};
+  onnx_graph *graph = &e.model->graph;
+  *graph = (onnx_graph){.initializers = graph->initializers, .value_infos = graph->value_infos};
+  EACH(input, model->graph.inputs) PUSH(a, graph->inputs, *input);
+  EACH(input, graph->inputs) map_put_string(&e.inputs, input->name, input);
+  EACH(output, model->graph.outputs) add_output(&e, *output);
+  EACH(edit, edits) apply(&e, *edit);
+  while (e.before.count) PUSH(a, graph->nodes, e.before.items[--e.before.count]);
+  EACH(node, model->graph.nodes) PUSH(a, graph->nodes, *node);
+  EACH(node, e.after) PUSH(a, graph->nodes, *node);
+  EACH(output, e.output_order) PUSH(a, graph->outputs, **output);
+  return e.model;
 }

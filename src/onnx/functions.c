@@ -3,13 +3,15 @@
 
 #include "onnx/model.h"
 
-enum { DEEPEST = 64, MOST_NODES = 1 << 20 };
+// Each name, attribute or the like that is copied counts as ITEM_BYTES, beside its text.
+enum { DEEPEST = 64, MOST_BYTES = 1 << 28, ITEM_BYTES = 64 };
 
 typedef struct {
   arena *arena;
   onnx_model *model;
   map functions;
-  int depth;
+  int depth, nodes;
+  size_t bytes;
 } inliner;
 
 // One call. What the function's body names is renamed, to be unique in the model.
@@ -19,17 +21,31 @@ typedef struct {
   map names;
 } call;
 
-static const char *key_of(arena *a, const onnx_node *node) {
-  return arena_printf(a, "%s\n%s\n%s", node->domain, node->op, node->overload);
+static const char *counted(inliner *in, const char *copied) {
+  in->bytes += ITEM_BYTES + strlen(copied);
+  if (in->bytes > MOST_BYTES)
+    fail(STATUS_UNSUPPORTED, "its functions expand to more than %d MiB of names and attributes",
+         MOST_BYTES >> 20);
+  return copied;
 }
 
-static const char *renamed(const inliner *in, const call *c, const char *name) {
+static void count_node(inliner *in) {
+  if (++in->nodes > MAX_NODES)
+    fail(STATUS_UNSUPPORTED, "its functions expand to more than %d nodes", MAX_NODES);
+}
+
+static const char *key_of(inliner *in, const onnx_node *node) {
+  return counted(in, arena_printf(in->arena, "%s\n%s\n%s", node->domain, node->op, node->overload));
+}
+
+static const char *renamed(inliner *in, const call *c, const char *name) {
+  counted(in, name);
   if (!c || !*name) return name;
   const char *given = map_get_string(&c->names, name);
   return given ? given : arena_printf(in->arena, "%s/%s", c->prefix, name);
 }
 
-static string_list all_renamed(const inliner *in, const call *c, string_list names) {
+static string_list all_renamed(inliner *in, const call *c, string_list names) {
   string_list result = {0};
   EACH(name, names) PUSH(in->arena, result, renamed(in, c, *name));
   return result;
@@ -63,6 +79,7 @@ static onnx_node copy_node(inliner *in, const call *c, const onnx_node *from) {
   node.attributes.items = NULL;
   node.attributes.count = node.attributes.capacity = 0;
   EACH(attribute, from->attributes) {
+    counted(in, attribute->name);
     const onnx_attribute *value = attribute;
     if (c && attribute->reference) value = find_attribute(c->node, attribute->reference);
     bool is_callers = value && value != attribute;
@@ -70,17 +87,17 @@ static onnx_node copy_node(inliner *in, const call *c, const onnx_node *from) {
     if (!value) continue;
     onnx_attribute copy = *value;
     copy.name = attribute->name;
-    if (copy.graph && !is_callers) copy.graph = copy_graph(in, c, copy.graph);
+    // The caller's graph keeps its names. It is copied all the same, so that the limits count it.
+    if (copy.graph) copy.graph = copy_graph(in, is_callers ? NULL : c, copy.graph);
     PUSH(in->arena, node.attributes, copy);
   }
-  if (!c) return node;
-  if (in->model->node_count >= MOST_NODES)
-    fail(STATUS_UNSUPPORTED, "its functions expand to more than %d nodes", MOST_NODES);
-  node.ordinal = in->model->node_count++;
-  node.opset = c->signature->opset ? c->signature->opset : c->node->opset;
-  node.name = arena_printf(in->arena, "%s in %.200s", from->name, c->node->name);
+  count_node(in);
   node.inputs = all_renamed(in, c, from->inputs);
   node.outputs = all_renamed(in, c, from->outputs);
+  if (!c) return node;
+  node.ordinal = in->model->node_count++;
+  node.opset = c->signature->opset ? c->signature->opset : c->node->opset;
+  node.name = arena_printf(in->arena, "%.200s in %.200s", from->name, c->node->name);
   return node;
 }
 
@@ -88,13 +105,14 @@ static void expand(inliner *in, const onnx_node *node, const onnx_function *f, o
   const onnx_node *s = &f->signature;
   if (node->inputs.count > s->inputs.count || node->outputs.count > s->outputs.count)
     fail(STATUS_MODEL, "%s has more inputs or outputs than its function %s", node->name, s->op);
-  call c = {node, s, arena_printf(in->arena, "%s#%d", s->op, node->ordinal), {in->arena}};
+  call c = {node, s, arena_printf(in->arena, "%.100s#%d", s->op, node->ordinal), {in->arena}};
   for (int k = 0; k < s->inputs.count; k++)
-    map_put_string(&c.names, s->inputs.items[k],
+    map_put_string(&c.names, counted(in, s->inputs.items[k]),
                    k < node->inputs.count ? node->inputs.items[k] : "");
   copy_nodes(in, &c, &f->body, to);
   for (int k = 0; k < node->outputs.count; k++) {
     if (!*node->outputs.items[k]) continue;
+    count_node(in);
     onnx_node result = {node->name,
                         "Identity",
                         "",
@@ -113,7 +131,7 @@ static void copy_nodes(inliner *in, const call *c, const onnx_graph *from, onnx_
     fail(STATUS_MODEL, "its functions call themselves, or are nested more than %d deep", DEEPEST);
   EACH(original, from->nodes) {
     onnx_node node = copy_node(in, c, original);
-    const onnx_function *f = map_get_string(&in->functions, key_of(in->arena, &node));
+    const onnx_function *f = map_get_string(&in->functions, key_of(in, &node));
     if (f)
       expand(in, &node, f, to);
     else
@@ -125,7 +143,7 @@ static void copy_nodes(inliner *in, const call *c, const onnx_graph *from, onnx_
 void onnx_inline_functions(arena *a, onnx_model *model) {
   if (!model->functions.count) return;
   inliner in = {a, model, {a}};
-  EACH(f, model->functions) map_put_string(&in.functions, key_of(a, &f->signature), f);
+  EACH(f, model->functions) map_put_string(&in.functions, key_of(&in, &f->signature), f);
   onnx_graph result = {0};
   copy_nodes(&in, NULL, &model->graph, &result);
   model->graph.nodes = result.nodes;

@@ -6,6 +6,9 @@
 
 // Each round starts with what the rules of the last one taught. Real models need two or three.
 enum { MAX_ROUNDS = 8 };
+// The work that compiling may take: so much for any model, and so much more for each input and
+// output of a node. A few bytes can otherwise ask for hours, as loops within loops do.
+enum { FREE_STEPS = 1 << 24, STEPS_PER_EDGE = 1 << 15 };
 
 ir_node *op_constant(ir_graph *g, const onnx_tensor *t) {
   if (!dtype_size(t->type))
@@ -52,6 +55,7 @@ static void check_taken(const op_context *c, const op_row *row, int k) {
 static void lower_node(void *argument) {
   op_context *c = argument;
   const onnx_node *node = c->node;
+  sym_spend(c->pool, 16 + node->inputs.count + node->outputs.count);
   c->inputs = NEW(c->arena, ir_node *, node->inputs.count);
   c->outputs = NEW(c->arena, ir_node *, node->outputs.count + SPARE_OUTPUTS);
   c->variables = NEW(c->arena, int, 1);
@@ -161,6 +165,16 @@ static void forget_coded_types(ir_graph *g, void *unused) {
     if (dtype_coded_bits((*x)->type)) (*x)->type = DTYPE_U8;
 }
 
+static int64_t count_edges(const onnx_graph *graph) {
+  int64_t edges = graph->inputs.count + graph->outputs.count + graph->initializers.count;
+  EACH(node, graph->nodes) {
+    edges += node->inputs.count + node->outputs.count;
+    EACH(attribute, node->attributes)
+      if (attribute->graph) edges += count_edges(attribute->graph);
+  }
+  return edges;
+}
+
 static ir_module *import(ir_module *module, const onnx_model *model, const witness *w) {
   arena *a = module->arena;
   op_check_all_known(a, model);
@@ -168,6 +182,7 @@ static ir_module *import(ir_module *module, const onnx_model *model, const witne
     op_unsupported("it uses opset %lld, and pliant reads opsets %d to %d", (long long)model->opset,
                    OLDEST_OPSET, NEWEST_OPSET);
   module->files = model->files;
+  module->pool->most_steps = FREE_STEPS + STEPS_PER_EDGE * count_edges(&model->graph);
   rule_set *rules = NEW(a, rule_set, 1);
   *rules = rules_new(module->pool, w, NULL);
   for (int round = 1;; round++) {
@@ -180,6 +195,7 @@ static ir_module *import(ir_module *module, const onnx_model *model, const witne
     bool again = rules->facts != facts && round < MAX_ROUNDS;
     if (failure && failure->code != STATUS_ASSUMPTION && !again) fail_with(failure);
     status_free(failure);
+    module->pool->nesting = 0;
     if (!again) break;
     map_let_go(&module->named);
     rules_restart(rules);

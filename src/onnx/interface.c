@@ -39,10 +39,9 @@ static bool is_bundle(const onnx_value *value) {
   return !value->kind && (value->is_sequence || value->is_optional);
 }
 
-static void hold_as_bytes(onnx_value *value) {
-  if (!dtype_coded_bits(value->type)) return;
-  value->coded = value->type;
-  value->type = DTYPE_U8;
+void onnx_set_type(onnx_value *value, dtype type) {
+  value->coded = dtype_coded_bits(type) ? type : DTYPE_NONE;
+  value->type = value->coded ? DTYPE_U8 : type;
 }
 
 void onnx_flatten_interface(arena *a, onnx_model *model) {
@@ -62,7 +61,7 @@ void onnx_flatten_interface(arena *a, onnx_model *model) {
       PUSH(a, flat.outputs, *value);
   }
   EACH(value, flat.value_infos) value->has_shape &= !value->is_sequence && !value->is_optional;
-  EACH(value, flat.inputs) hold_as_bytes(value);
-  EACH(value, flat.outputs) hold_as_bytes(value);
+  EACH(value, flat.inputs) onnx_set_type(value, value->type);
+  EACH(value, flat.outputs) onnx_set_type(value, value->type);
   *graph = flat;
 }

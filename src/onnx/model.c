@@ -5,7 +5,7 @@
 
 #include "base/half.h"
 
-enum { MAX_NESTING = 32 };
+enum { MAX_NESTING = 32, MAX_ATTRIBUTES = 1024 };
 
 typedef struct {
   arena *arena;
@@ -26,7 +26,7 @@ static onnx_dim parse_dim(parser *p, bytes message) {
   onnx_dim dim = {-1, ""};
   for (wire_field f; wire_next(&message, &f);) {
     if (f.number == 1) dim.size = max64((int64_t)f.value, -1);
-    if (f.number == 2) dim.name = wire_string(p->arena, &f);
+    if (f.number == 2) dim.name = wire_name(p->arena, &f);
   }
   return dim;
 }
@@ -62,7 +62,7 @@ static void parse_type(parser *p, bytes message, onnx_value *value) {
 static onnx_value parse_value(parser *p, bytes message) {
   onnx_value value = {.name = "", .source = message.data};
   for (wire_field f; wire_next(&message, &f);) {
-    if (f.number == 1) value.name = wire_string(p->arena, &f);
+    if (f.number == 1) value.name = wire_name(p->arena, &f);
     if (f.number == 2) parse_type(p, wire_bytes(&f), &value);
   }
   return value;
@@ -73,9 +73,9 @@ static onnx_attribute parse_attribute(parser *p, bytes message) {
   enum { TYPE = 14, REFERENCE = 21 };
   onnx_attribute attribute = {.name = "", .string = ""};
   for (wire_field f; wire_next(&message, &f);) {
-    if (f.number == NAME) attribute.name = wire_string(p->arena, &f);
+    if (f.number == NAME) attribute.name = wire_name(p->arena, &f);
     if (f.number == STRING) attribute.string = wire_string(p->arena, &f);
-    if (f.number == REFERENCE && f.payload.size) attribute.reference = wire_string(p->arena, &f);
+    if (f.number == REFERENCE && f.payload.size) attribute.reference = wire_name(p->arena, &f);
     if (f.number == TYPE) {
       attribute.declared = NEW(p->arena, onnx_value, 1);
       parse_type(p, wire_bytes(&f), attribute.declared);
@@ -89,24 +89,32 @@ static onnx_attribute parse_attribute(parser *p, bytes message) {
     if (f.number != ATTRIBUTE_GRAPH) continue;
     onnx_graph *graph = NEW(p->arena, onnx_graph, 1);
     parse_graph(p, wire_bytes(&f), graph);
+    onnx_order_nodes(graph);
     attribute.graph = graph;
   }
   return attribute;
 }
 
+static void add_attribute(parser *p, onnx_node *node, const wire_field *f) {
+  if (node->attributes.count == MAX_ATTRIBUTES)
+    fail(STATUS_UNSUPPORTED, "one of its nodes has more than %d attributes", MAX_ATTRIBUTES);
+  PUSH(p->arena, node->attributes, parse_attribute(p, wire_bytes(f)));
+}
+
 static onnx_node parse_node(parser *p, bytes message) {
   enum { INPUT = 1, OUTPUT = 2, NAME = 3, OP = 4, DOMAIN = 7, OVERLOAD = 8 };
+  if (p->model->node_count == MAX_NODES)
+    fail(STATUS_UNSUPPORTED, "it has more than %d nodes", MAX_NODES);
   onnx_node node = {
       .name = "", .op = "", .domain = "", .overload = "", .ordinal = p->model->node_count++};
   for (wire_field f; wire_next(&message, &f);) {
-    if (f.number == INPUT) PUSH(p->arena, node.inputs, wire_string(p->arena, &f));
-    if (f.number == OUTPUT) PUSH(p->arena, node.outputs, wire_string(p->arena, &f));
+    if (f.number == INPUT) PUSH(p->arena, node.inputs, wire_name(p->arena, &f));
+    if (f.number == OUTPUT) PUSH(p->arena, node.outputs, wire_name(p->arena, &f));
     if (f.number == NAME) node.name = wire_string(p->arena, &f);
-    if (f.number == OP) node.op = wire_string(p->arena, &f);
-    if (f.number == DOMAIN) node.domain = wire_string(p->arena, &f);
-    if (f.number == OVERLOAD) node.overload = wire_string(p->arena, &f);
-    if (f.number == NODE_ATTRIBUTE)
-      PUSH(p->arena, node.attributes, parse_attribute(p, wire_bytes(&f)));
+    if (f.number == OP) node.op = wire_name(p->arena, &f);
+    if (f.number == DOMAIN) node.domain = wire_name(p->arena, &f);
+    if (f.number == OVERLOAD) node.overload = wire_name(p->arena, &f);
+    if (f.number == NODE_ATTRIBUTE) add_attribute(p, &node, &f);
   }
   if (!strcmp(node.domain, "ai.onnx")) node.domain = "";
   if (!*node.name)
@@ -117,7 +125,7 @@ static onnx_node parse_node(parser *p, bytes message) {
 
 static void parse_graph(parser *p, bytes message, onnx_graph *graph) {
   enum { SPARSE_INITIALIZER = 15 };
-  if (++p->depth > MAX_NESTING)
+  if (p->depth++ > MAX_NESTING)
     fail(STATUS_UNSUPPORTED, "its graphs are nested more than %d deep", MAX_NESTING);
   for (wire_field f; wire_next(&message, &f);) {
     if (f.number == GRAPH_NODE) PUSH(p->arena, graph->nodes, parse_node(p, wire_bytes(&f)));
@@ -129,7 +137,6 @@ static void parse_graph(parser *p, bytes message, onnx_graph *graph) {
     if (f.number == SPARSE_INITIALIZER)
       fail(STATUS_UNSUPPORTED, "it has sparse weights, which pliant lacks");
   }
-  onnx_order_nodes(graph);
   p->depth--;
 }
 
@@ -137,7 +144,7 @@ static void parse_opset(parser *p, bytes message, int64_t *opset) {
   const char *domain = "";
   int64_t version = 0;
   for (wire_field f; wire_next(&message, &f);) {
-    if (f.number == 1) domain = wire_string(p->arena, &f);
+    if (f.number == 1) domain = wire_name(p->arena, &f);
     if (f.number == 2) version = (int64_t)f.value;
   }
   if (!*domain || !strcmp(domain, "ai.onnx")) *opset = version;
@@ -148,14 +155,13 @@ static onnx_function parse_function(parser *p, bytes message) {
   onnx_function function = {{.op = "", .domain = "", .overload = ""}};
   onnx_node *s = &function.signature;
   for (wire_field f; wire_next(&message, &f);) {
-    if (f.number == NAME) s->op = wire_string(p->arena, &f);
-    if (f.number == DOMAIN) s->domain = wire_string(p->arena, &f);
-    if (f.number == OVERLOAD) s->overload = wire_string(p->arena, &f);
-    if (f.number == INPUT) PUSH(p->arena, s->inputs, wire_string(p->arena, &f));
-    if (f.number == OUTPUT) PUSH(p->arena, s->outputs, wire_string(p->arena, &f));
+    if (f.number == NAME) s->op = wire_name(p->arena, &f);
+    if (f.number == DOMAIN) s->domain = wire_name(p->arena, &f);
+    if (f.number == OVERLOAD) s->overload = wire_name(p->arena, &f);
+    if (f.number == INPUT) PUSH(p->arena, s->inputs, wire_name(p->arena, &f));
+    if (f.number == OUTPUT) PUSH(p->arena, s->outputs, wire_name(p->arena, &f));
     if (f.number == OPSET) parse_opset(p, wire_bytes(&f), &s->opset);
-    if (f.number == FUNCTION_DEFAULT)
-      PUSH(p->arena, s->attributes, parse_attribute(p, wire_bytes(&f)));
+    if (f.number == FUNCTION_DEFAULT) add_attribute(p, s, &f);
     if (f.number == FUNCTION_NODE)
       PUSH(p->arena, function.body.nodes, parse_node(p, wire_bytes(&f)));
   }
@@ -174,25 +180,10 @@ static void drop_initialized_inputs(arena *a, onnx_graph *graph) {
   graph->inputs.count = kept;
 }
 
-static bool starts_with(bytes source, const char *prefix) {
-  return source.size >= strlen(prefix) && !memcmp(source.data, prefix, strlen(prefix));
-}
-
-// Names the files that people most often pass by mistake.
 static void refuse_other_formats(bytes source) {
-  static const char *const formats[][2] = {
-      {"version https://git-lfs", "a Git LFS pointer; fetch the model with `git lfs pull`"},
-      {"<", "an HTML or XML page; download the raw file"},
-      {"{", "a JSON file"},
-      {"PK\3\4", "a zip archive or a PyTorch checkpoint"},
-      {"\x93NUMPY", "a NumPy array"},
-      {"ftrt", "a TensorRT plan; give pliant the ONNX file that it was built from"},
-      {"ptrt", "a TensorRT plan; give pliant the ONNX file that it was built from"},
-  };
   if (!source.size) fail(STATUS_MODEL, "it is empty, not an ONNX model");
-  for (int k = 0; k < COUNT_OF(formats); k++)
-    if (starts_with(source, formats[k][0]))
-      fail(STATUS_MODEL, "it is not an ONNX model, but %s", formats[k][1]);
+  const char *other = onnx_other_format(source);
+  if (other) fail(STATUS_MODEL, "it is not an ONNX model, but %s", other);
   // Every writer starts with a low field of ModelProto, nearly always ir_version.
   if (!*source.data || !strchr("\x08\x12\x1a\x22\x28\x32\x3a\x42", *source.data))
     fail(STATUS_MODEL, "it is not an ONNX model");
@@ -217,6 +208,7 @@ const onnx_model *onnx_parse_model(arena *a, bytes source, onnx_files files) {
     fail(STATUS_MODEL, "it is cut short or is not an ONNX model: it has no %s",
          model->graph.outputs.count ? "opset" : "graph with outputs");
   model->metadata = onnx_parse_metadata(a, model->source);
+  onnx_order_nodes(&model->graph);
   drop_initialized_inputs(a, &model->graph);
   onnx_inline_functions(a, model);
   onnx_flatten_interface(a, model);

@@ -29,6 +29,9 @@ enum {
   TENSOR_DATA_LOCATION = 14,
 };
 
+// Of a whole model, also once its functions are inlined.
+enum { MAX_NODES = 1 << 18 };
+
 typedef LIST(const char *) string_list;
 
 typedef struct {
@@ -119,11 +122,20 @@ bytes onnx_unpacked(arena *a, const onnx_tensor *t);
 // A tensor as an engine takes it, where a coded type is uint8.
 const onnx_tensor *onnx_parse_tensor(arena *a, bytes message, onnx_files files);
 
+// What a file is instead, such as "a Git LFS pointer; ...", or NULL. The first is for any bytes,
+// and the second for what should be protobuf.
+const char *onnx_failed_download(bytes data);
+const char *onnx_other_format(bytes data);
+// Whether it looks as if a copy had put a carriage return before each line feed.
+bool onnx_has_windows_line_ends(bytes data);
+
 // Steps of onnx_parse_model.
 void onnx_order_nodes(onnx_graph *graph);
 onnx_metadata onnx_parse_metadata(arena *a, bytes source);
 void onnx_inline_functions(arena *a, onnx_model *model);
 void onnx_flatten_interface(arena *a, onnx_model *model);
+// Of an input or an output, which holds a coded type as uint8.
+void onnx_set_type(onnx_value *value, dtype type);
 
 // Gives the inputs and outputs of this name another type. With no type, makes the tensor an output.
 // With no name either, leaves the model with no outputs.
@@ -132,8 +144,10 @@ typedef struct {
   dtype type;
 } onnx_edit;
 
-// The model with one change to its interface. Its `source` stays as it is.
-const onnx_model *onnx_apply_edit(arena *a, const onnx_model *model, onnx_edit edit);
+typedef LIST(onnx_edit) onnx_edits;
+
+// The model with these changes to its interface, made in order. Its `source` stays as it is.
+const onnx_model *onnx_apply_edits(arena *a, const onnx_model *model, onnx_edits edits);
 
 // The model again, with each large tensor moved to one external file. `weights` receives that
 // file as pieces, in which each tensor starts at a multiple of 64 bytes.

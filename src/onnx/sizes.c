@@ -28,7 +28,7 @@ sym op_divide(const op_context *c, sym size, sym parts) {
 
 sym op_nonnegative(const op_context *c, sym size) {
   op_require(c, sym_le(op_number(c, 0), size), "would make an axis of size {}", size, NULL);
-  return size;
+  return size->hi < 0 ? op_number(c, 0) : size; // in a branch that may never run
 }
 
 static void require_element(const op_context *c, sym index, sym size, sym unused) {

@@ -14,8 +14,8 @@ typedef struct {
 static void parse_external_entry(arena *a, bytes message, external_data *external) {
   const char *key = "", *value = "";
   for (wire_field f; wire_next(&message, &f);) {
-    if (f.number == 1) key = wire_string(a, &f);
-    if (f.number == 2) value = wire_string(a, &f);
+    if (f.number == 1) key = wire_name(a, &f);
+    if (f.number == 2) value = wire_name(a, &f);
   }
   if (!strcmp(key, "location")) external->location = value;
   if (!strcmp(key, "offset")) external->offset = value;
@@ -81,7 +81,7 @@ const onnx_tensor *onnx_parse_weights(arena *a, bytes message, onnx_files files)
     while (f.number == TENSOR_DIMS && f.payload.size)
       PUSH(a, t->dims, (int64_t)wire_varint(&f.payload));
     if (f.number == TENSOR_TYPE) t->type = dtype_from_number(f.value);
-    if (f.number == TENSOR_NAME) t->name = wire_string(a, &f);
+    if (f.number == TENSOR_NAME) t->name = wire_name(a, &f);
     if (f.number == TENSOR_RAW_DATA) raw = wire_bytes(&f);
     if (f.number == TENSOR_EXTERNAL_DATA) parse_external_entry(a, wire_bytes(&f), &external);
     if (f.number == TENSOR_DATA_LOCATION) is_external = f.value == 1;
@@ -113,6 +113,7 @@ bytes onnx_unpacked(arena *a, const onnx_tensor *t) {
 }
 
 const onnx_tensor *onnx_parse_tensor(arena *a, bytes message, onnx_files files) {
+  if (onnx_other_format(message)) fail(STATUS_MODEL, "it is %s", onnx_other_format(message));
   onnx_tensor t = *onnx_parse_weights(a, message, files);
   t.data = onnx_unpacked(a, &t);
   if (dtype_coded_bits(t.type)) t.type = DTYPE_U8;

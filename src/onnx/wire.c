@@ -57,6 +57,13 @@ const char *wire_string(arena *a, const wire_field *field) {
   return memcpy(arena_alloc(a, payload.size + 1, 1), payload.data, payload.size);
 }
 
+const char *wire_name(arena *a, const wire_field *field) {
+  const char *name = wire_string(a, field);
+  if (strlen(name) != field->payload.size)
+    fail(STATUS_MODEL, "a name in it has a zero byte, after \"%.100s\"", name);
+  return name;
+}
+
 static void put(text *out, uint64_t value) {
   do {
     uint8_t byte = (uint8_t)((value & 0x7F) | (value > 0x7F) << 7);

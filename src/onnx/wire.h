@@ -20,6 +20,8 @@ uint64_t wire_varint(bytes *from);
 // The payload of a field that must be a string or a message.
 bytes wire_bytes(const wire_field *field);
 const char *wire_string(arena *a, const wire_field *field);
+// Refuses a zero byte, which would make two names one.
+const char *wire_name(arena *a, const wire_field *field);
 
 void wire_put_varint(text *out, uint32_t number, uint64_t value);
 void wire_put_bytes(text *out, uint32_t number, const void *data, size_t size);

@@ -1,15 +1,26 @@
 // f(constants) -> a constant. Views of constants stay, since kernels read through them for free.
+#include <math.h>
+
 #include "passes/passes.h"
 #include "ref/ref.h"
 
 // A result may exceed its inputs by this many elements, and take this many steps for each of them.
 enum { FREE_ELEMENTS = 1 << 16, STEPS_PER_ELEMENT = 16 };
+// All results together may have this many elements, and this many more for each of the model's own.
+// What is past that is left to the run, so a chain that doubles a constant soon stops.
+enum { FREE_IN_ALL = 1 << 24, RESULTS_PER_WEIGHT = 16 };
 enum { LARGE = 1 << 14 };
 
 static bool never(sym load, void *unused) {
   (void)load;
   (void)unused;
   return false;
+}
+
+// In elements. A scatter's terms are done even if it has no elements.
+static double work_of(const ir_node *x) {
+  double size = (double)max64(ir_static_size(&x->shape), 1);
+  return fmax(size, size * (double)ir_static_size(&x->reduced) / STEPS_PER_ELEMENT);
 }
 
 static bool is_foldable(const ir_node *x) {
@@ -24,8 +35,8 @@ static bool is_foldable(const ir_node *x) {
     if ((*source)->kind != IR_CONSTANT) return false;
     budget += 2 * (double)ir_static_size(&(*source)->shape);
   }
-  double size = (double)ir_static_size(&x->shape), terms = (double)ir_static_size(&x->reduced);
-  return size >= 0 && terms >= 0 && size <= budget && size * terms <= budget * STEPS_PER_ELEMENT;
+  return ir_static_size(&x->shape) >= 0 && ir_static_size(&x->reduced) >= 0 &&
+         work_of(x) <= fmin(budget, FREE_IN_ALL + x->graph->module->fold_credit);
 }
 
 static bool is_large_and_simple(const ir_node *x) {
@@ -45,6 +56,7 @@ static void visit(ir_node *x, void *argument) {
   if (x->kind != IR_CONTRACT)
     EACH(e, x->exprs) *e = pass_inline(*e, never, NULL);
   if (!is_foldable(x)) return;
+  x->graph->module->fold_credit -= work_of(x);
   void *data =
       arena_alloc(x->graph->module->arena, (size_t)ir_static_size(&x->shape), dtype_size(x->type));
   ref_environment environment = {0};
@@ -61,5 +73,8 @@ static void visit(ir_node *x, void *argument) {
 }
 
 void pass_fold_constants(ir_graph *g, const pass_options *options) {
+  EACH(x, g->nodes)
+    if ((*x)->kind == IR_CONSTANT)
+      g->module->fold_credit += RESULTS_PER_WEIGHT * (double)ir_static_size(&(*x)->shape);
   pass_visit(g, visit, &(folder){options, pass_count_uses(g)});
 }

@@ -70,6 +70,7 @@ static void find_conflicts(plan_segment *s, const map *lifetimes) {
     for (int j = 0; s->branches && j < scratch->count; j++)
       if (overlap(s, &lives[i], &lives[j], false) && !overlap(s, &lives[i], &lives[j], true))
         PUSH(lifetimes->arena, b->conflicts, j);
+    sym_spend(b->buffer->length->pool, b->conflicts.count / 2);
   }
 }
 

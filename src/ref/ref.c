@@ -210,6 +210,8 @@ static void run(void *argument) {
   for (int k = 0; k < x->shape.count; k++) j->extents[k] = size_of(j, x->shape.at[k]);
   for (int k = 0; k < x->reduced.count; k++)
     j->extents[x->shape.count + k] = size_of(j, x->reduced.at[k]);
+  for (int k = 0; k < x->shape.count; k++)
+    if (!j->extents[k] && x->kind != IR_SCATTER) return; // however long its other axes are
   j->exprs = NEW(&j->arena, evaluator, x->exprs.count);
   for (int k = 0; k < x->exprs.count; k++) j->exprs[k] = prepare(j, x->exprs.items[k]);
   if (x->kind == IR_NORMALIZE || x->kind == IR_ATTENTION)

@@ -68,8 +68,9 @@ static onnx_edit read_edit(arena *a, bytes message) {
   onnx_edit edit = {""};
   for (wire_field f; wire_next(&message, &f);) {
     if (f.number == EDIT_NAME) edit.name = wire_string(a, &f);
-    if (f.number == EDIT_TYPE) edit.type = (dtype)(f.value & 0xFF);
+    if (f.number == EDIT_TYPE) edit.type = dtype_from_number(f.value);
   }
+  if (edit.type && !dtype_size(edit.type)) damaged("list of types");
   return edit;
 }
 

@@ -37,7 +37,8 @@ static const char *locate(source *s, const char *location) {
   arena *a = &s->arena;
   char *relative = arena_printf(a, "/%s/", location);
   for (char *c = relative; (c = strchr(c, '\\'));) *c = '/';
-  bool plain = relative[1] != '/' && !strstr(relative, "/../");
+  bool plain =
+      relative[1] != '/' && strstr(relative, ":/") != relative + 2 && !strstr(relative, "/../");
   relative[strlen(relative) - 1] = 0;
   const char *folder = folder_of(a, s->path),
              *path = plain ? resolved(a, arena_printf(a, "%s%s", folder, relative)) : "";
@@ -52,6 +53,8 @@ static bytes open_external(void *context, const char *location) {
   if (contents) return *contents;
   contents = NEW(&s->arena, bytes, 1);
   *contents = map_file(s, locate(s, location), false);
+  const char *other = onnx_failed_download(*contents);
+  if (other) fail(STATUS_MODEL, "its external data, %s, is %s", location, other);
   map_put_string(&s->external, location, contents);
   return *contents;
 }
@@ -71,14 +74,16 @@ static void parse(source *s, bytes data) {
   engine_file file = engine_file_read(&s->arena, data);
   s->options = file.options;
   s->model = onnx_parse_model(&s->arena, file.model, (onnx_files){open_weights, &file, &s->files});
-  EACH(edit, s->options.edits) s->model = onnx_apply_edit(&s->arena, s->model, *edit);
+  s->model = onnx_apply_edits(&s->arena, s->model, s->options.edits);
   if (!s->model->graph.outputs.count) fail(STATUS_MODEL, "this engine file has no outputs");
 }
 
-void source_edit(source *s, onnx_edit edit) {
-  edit.name = arena_printf(&s->arena, "%s", edit.name);
-  s->model = onnx_apply_edit(&s->arena, s->model, edit);
-  PUSH(&s->arena, s->options.edits, edit);
+void source_edit(source *s, onnx_edits edits) {
+  EACH(edit, edits) {
+    edit->name = arena_printf(&s->arena, "%s", edit->name);
+    PUSH(&s->arena, s->options.edits, *edit);
+  }
+  s->model = onnx_apply_edits(&s->arena, s->model, edits);
 }
 
 typedef struct {
@@ -102,17 +107,25 @@ static void parse_bytes(void *argument) {
                              job->data.size});
 }
 
+static status *parse_and_explain(void (*parser)(void *), open_job *job) {
+  status *failure = arena_try(parser, job);
+  if (!failure || failure->code != STATUS_MODEL || onnx_other_format(job->data) ||
+      !onnx_has_windows_line_ends(job->data))
+    return failure;
+  return status_within(failure, "it has line ends of Windows, so it is text or was copied as text");
+}
+
 status *source_open(source *s, const char *path) {
   open_job job = {s};
   s->path = path;
   TRY(arena_try(map_model, &job));
-  status *failure = arena_try(parse_file, &job);
+  status *failure = parse_and_explain(parse_file, &job);
   s->path = NULL;
   return status_within(failure, "%s", path);
 }
 
 status *source_open_bytes(source *s, bytes data) {
-  return arena_try(parse_bytes, &(open_job){s, data});
+  return parse_and_explain(parse_bytes, &(open_job){s, data});
 }
 
 void source_close(source *s) {

@@ -8,7 +8,7 @@
 // What an engine file keeps beside the model.
 typedef struct {
   const char *precision, *note; // each may be NULL
-  LIST(onnx_edit) edits;        // in the order in which they are made
+  onnx_edits edits;             // in the order in which they are made
 } engine_options;
 
 // Starts zeroed. Call source_close whether or not opening it fails.
@@ -26,7 +26,7 @@ status *source_open(source *s, const char *path);
 status *source_open_bytes(source *s, bytes data);
 void source_close(source *s);
 // Changes the model, and notes that for a save. Runs under arena_try.
-void source_edit(source *s, onnx_edit edit);
+void source_edit(source *s, onnx_edits edits);
 
 // Both refuse to replace a file of the ONNX model.
 status *source_write(const source *s, const char *path, const bytes *pieces, int count);

@@ -107,6 +107,7 @@ void sym_set_bounds(sym_node *e) {
 }
 
 void sym_refresh_bounds(sym_pool *pool) {
+  sym_spend(pool, pool->nodes.count / 4);
   EACH(e, pool->nodes) sym_set_bounds(*e);
 }
 

@@ -1,7 +1,7 @@
 // Hash-consing, and the leaves of expressions.
 #include "sym/node.h"
 
-enum { MAX_DEPTH = 1000, MAX_ARGS = 256 };
+enum { MAX_DEPTH = 1000, MAX_ARGS = 256, NEW_NODE_STEPS = 16 };
 
 // Past this, sums and products of constants could leave the range of int64.
 #define LARGEST_TAME_CONSTANT ((int64_t)1 << 40)
@@ -9,7 +9,16 @@ enum { MAX_DEPTH = 1000, MAX_ARGS = 256 };
 sym_pool *sym_pool_new(arena *a) {
   sym_pool *pool = NEW(a, sym_pool, 1);
   pool->arena = pool->interned.arena = a;
+  pool->most_steps = INT64_MAX;
   return pool;
+}
+
+void sym_spend(sym_pool *pool, int64_t steps) {
+  pool->steps += steps;
+  if (pool->steps > pool->most_steps)
+    fail(STATUS_UNSUPPORTED,
+         "compiling it takes more than %lld steps, which is the limit for a graph of its size",
+         (long long)pool->most_steps);
 }
 
 static bool is_huge(int64_t x) { return x > LARGEST_TAME_CONSTANT || x < -LARGEST_TAME_CONSTANT; }
@@ -51,6 +60,7 @@ sym sym_intern(const sym_node *wanted) {
   if (wanted->count > MAX_ARGS)
     fail(STATUS_UNSUPPORTED, "an expression has more than %d terms", MAX_ARGS);
   sym_pool *pool = wanted->pool;
+  sym_spend(pool, 1 + wanted->count / 4);
   uint64_t key[3 + 2 * MAX_ARGS];
   size_t words = 0;
   key[words++] = wanted->kind | wanted->type << 8 | wanted->op << 16;
@@ -63,6 +73,7 @@ sym sym_intern(const sym_node *wanted) {
   sym known = map_get_bytes(&pool->interned, key, words * sizeof *key);
   if (known) return known;
 
+  sym_spend(pool, NEW_NODE_STEPS);
   arena *a = pool->arena;
   sym_node *e = arena_copy(a, wanted, 1, sizeof *e);
   e->args = arena_copy(a, wanted->args, (size_t)e->count, sizeof(sym));
@@ -94,6 +105,7 @@ sym sym_like(sym like, double value) {
 }
 
 sym sym_var(sym_pool *pool, sym_variable variable) {
+  sym_spend(pool, pool->variables.count / 16);
   EACH(known, pool->variables)
     if (known->key == variable.key && known->type == variable.type) return known->self;
   int number = pool->variables.count;

@@ -1,6 +1,9 @@
 // Walks over expressions.
 #include "sym/node.h"
 
+// Bounds the stack. A rule may go on into other expressions, so their own depth does not.
+enum { MAX_NESTING = 2000 };
+
 sym sym_rebuild(sym e, const sym *args) {
   switch (e->kind) {
   case SYM_SUM: {
@@ -40,8 +43,12 @@ sym sym_rewriter_run(sym_rewriter *rewriter, sym e) {
   bool remember = e->depth > 2;
   sym result = remember ? map_get(&rewriter->done, e) : NULL;
   if (result) return result;
+  sym_spend(e->pool, 1);
+  if (++e->pool->nesting > MAX_NESTING)
+    fail(STATUS_UNSUPPORTED, "its sizes depend on each other more than %d deep", MAX_NESTING);
   result = rewriter->rule(rewriter, e);
   if (!result) result = sym_rewriter_descend(rewriter, e);
+  e->pool->nesting--;
   if (remember) map_put(&rewriter->done, e, result);
   return result;
 }
@@ -80,6 +87,7 @@ static sym collect_rule(sym_rewriter *rewriter, sym e) {
   collector *c = rewriter->context;
   if (c->kind == SYM_LOAD && !(e->flags & SYM_HAS_DATA)) return e;
   if (e->kind != c->kind) return NULL;
+  sym_spend(e->pool, c->found->count / 64);
   EACH(known, *c->found)
     if (*known == e) return e;
   PUSH(e->pool->arena, *c->found, e);

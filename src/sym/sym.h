@@ -69,9 +69,14 @@ typedef struct sym_pool {
   map interned;
   LIST(sym_node *) nodes;
   LIST(sym_variable) variables;
+  int64_t steps, most_steps; // of the work that has been done with it, and that may be
+  int nesting;               // of the rewrites that are under way
 } sym_pool;
 
+// It starts with no limit on its steps.
 sym_pool *sym_pool_new(arena *a);
+// Counts work, in steps of about one expression built or visited. Fails past the pool's limit.
+void sym_spend(sym_pool *pool, int64_t steps);
 
 // Leaves.
 sym sym_constant(sym_pool *pool, dtype type, scalar value);

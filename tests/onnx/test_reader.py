@@ -1,5 +1,7 @@
 """Files that are not whole ONNX models, and weights kept in other files."""
 
+import os
+
 import numpy as np
 import onnx
 import pytest
@@ -17,10 +19,15 @@ X = {"x": normal(3, 40)}
         (b"", "it is empty"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS pointer"),
         (b"<!DOCTYPE html><html></html>", "HTML"),
+        (b"\xef\xbb\xbfversion https://git-lfs.github.com/spec/v1\r\n", "Git LFS pointer"),
+        (b"\r\n\r\n  <html lang=en>", "HTML"),
+        (b"\x1f\x8b\x08", "gzip archive"),
+        (DATA.replace(b"\n", b"\r\n"), "line ends of Windows"),
         (b"PK\x03\x04rest", "zip archive"),
         (b"hello, world\n", "not an ONNX model"),
         (DATA[:700], "cut short"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_file_that_is_not_a_model_is_named_for_what_it_is(tmp_path, contents, cause):
     path = tmp_path / "model.onnx"
@@ -109,13 +116,55 @@ def test_external_data_works_through_the_links_of_a_download_cache(tmp_path):
     assert_close(pliant.load(tmp_path / "snapshot/model.onnx", "cpu").run(X), oracle(DATA)(X))
 
 
-@pytest.mark.parametrize("location", ["../other.bin", "..\\other.bin", "{}/other.bin", "link.bin"])
+@pytest.mark.parametrize(
+    "location",
+    [
+        "../other.bin",
+        "..\\other.bin",
+        "{}/other.bin",
+        "link.bin",
+        "up/other.bin",
+        "up/../m/../other.bin",
+        "up/m2/other.bin",
+        "C:\\other.bin",
+        "\\\\host\\other.bin",
+        "device",
+        "..",
+    ],
+)
 def test_external_data_cannot_leave_the_folder(tmp_path, location):
     path = save_with_side_file(tmp_path / "m", location.format(tmp_path))
     (tmp_path / "m/weights.bin").rename(tmp_path / "other.bin")
     (tmp_path / "m/link.bin").symlink_to(tmp_path / "other.bin")
+    (tmp_path / "m/up").symlink_to(tmp_path)
+    (tmp_path / "m/device").symlink_to(os.devnull)
+    (tmp_path / "m2").mkdir()
+    (tmp_path / "m2/other.bin").hardlink_to(tmp_path / "other.bin")
     with pytest.raises(pliant.Error, match="outside the model's folder"):
         pliant.load(path, "cpu")
+
+
+def test_external_data_may_lie_in_a_subfolder_that_windows_named(tmp_path):
+    path = save_with_side_file(tmp_path / "m", ".\\data\\weights.bin")
+    (tmp_path / "m/data").mkdir()
+    (tmp_path / "m/weights.bin").rename(tmp_path / "m/data/weights.bin")
+    assert_close(pliant.load(path, "cpu").run(X), oracle(DATA)(X))
+
+
+def test_only_regular_files_are_read(tmp_path):
+    path = save_with_side_file(tmp_path / "m", "pipe")
+    os.mkfifo(tmp_path / "m/pipe")
+    for each in (path, tmp_path / "m/pipe", os.devnull):
+        with pytest.raises(pliant.Error, match="not a regular file"):
+            pliant.load(each, "cpu")
+
+
+def test_a_failed_download_is_not_taken_for_weights(tmp_path):
+    path = save_with_side_file(tmp_path / "m")
+    for start, cause in [(b"version https://git-lfs", "Git LFS"), (b"<!DOCTYPE html>", "HTML")]:
+        (tmp_path / "m/weights.bin").write_bytes(start.ljust(5000))
+        with pytest.raises(pliant.Error, match=rf"weights\.bin, is .*{cause}"):
+            pliant.load(path, "cpu")
 
 
 def test_missing_or_short_external_data_is_named(tmp_path):

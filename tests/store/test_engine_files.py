@@ -1,7 +1,13 @@
 """Saving engines, and opening them again."""
 
+import os
+import random
+import resource
+import signal
 import subprocess
 import sys
+import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -58,18 +64,139 @@ def test_an_engine_can_be_saved_over_its_own_file(tmp_path):
     assert_close(engine.run(X), oracle(DATA)(X))
 
 
-def test_a_cut_or_changed_engine_is_refused_or_still_right(tmp_path):
-    engine = pliant.load(DATA, "cpu")
-    engine.save(tmp_path / "engine")
-    whole, expected = (tmp_path / "engine").read_bytes(), engine.run(X)["y"]
-    for at in range(1, len(whole)):
-        with pytest.raises(pliant.Error, match="cut short"):
-            pliant.load(whole[:at], "cpu")
+@pytest.fixture
+def whole(tmp_path):
+    pliant.load(DATA, "cpu", note="kept", types={"y": "float64"}).save(tmp_path / "engine")
+    return (tmp_path / "engine").read_bytes()
+
+
+def test_every_truncation_is_refused(whole):
+    for size in range(len(whole)):
+        with pytest.raises(pliant.Error, match="cut short" if size else "empty"):
+            pliant.load(whole[:size], "cpu")
+
+
+def corruptions(whole, count):
+    """One bit of each byte, and then the ways in which disks, copies and editors spoil files."""
+    for at in range(len(whole)):
+        yield whole[:at] + bytes([whole[at] ^ 1 << at % 8]) + whole[at + 1 :]
+    rng = random.Random(0)
+    for _ in range(count):
+        data = bytearray(whole)
+        for _ in range(rng.choice([1, 1, 2, 5])):
+            size = rng.choice([1, 1, 2, 4, 8, 32, 64])
+            at, other = (rng.randrange(len(data) - size) for _ in range(2))
+            here, there = slice(at, at + size), slice(other, other + size)
+            kind = rng.randrange(6)
+            if kind == 0:
+                data[at] ^= 1 << rng.randrange(8)
+            elif kind == 1:
+                data[here] = rng.randbytes(size)
+            elif kind == 2:
+                data[here] = bytes([rng.choice([0, 255])]) * size
+            elif kind == 3:
+                data[here], data[there] = data[there], data[here]
+            elif kind == 4:
+                del data[here]
+            else:
+                data[at:at] = data[there]
+        yield data
+
+
+def test_a_corrupted_engine_is_refused_or_still_right(whole):
+    expected, refused = pliant.load(whole, "cpu").run(X)["y"], 0
+    for data in corruptions(whole, 10_000):
         try:
-            changed = pliant.load(whole[:at] + bytes([whole[at] ^ 16]) + whole[at + 1 :], "cpu")
+            engine = pliant.load(data, "cpu", threads=1)
         except pliant.Error:
+            refused += 1
             continue
-        np.testing.assert_array_equal(changed.run(X)["y"], expected)
+        assert (engine.precision, engine.note) == ("fp32", "kept")
+        np.testing.assert_array_equal(engine.run(X)["y"], expected, strict=True)
+    assert refused > 10_000
+
+
+def test_a_later_format_and_a_copy_as_text_are_named(whole):
+    with pytest.raises(pliant.Error, match="format 2, from a later pliant"):
+        pliant.load(whole[:8] + b"\2" + whole[9:], "cpu")
+    with pytest.raises(pliant.Error, match="engine file with line ends of Windows"):
+        pliant.load(whole.replace(b"\n", b"\r\n"), "cpu")
+
+
+@pytest.mark.parametrize("killed", [True, False])
+def test_a_save_that_is_killed_or_finds_the_disk_full_leaves_the_old_file(tmp_path, whole, killed):
+    """A limit on the size of files stops the writer at an exact byte, with a signal or an error."""
+    (tmp_path / "m.onnx").write_bytes(DATA)
+    arguments = ["build", "m.onnx", "--device", "cpu", "-o"]
+    assert command(*arguments, "new", cwd=tmp_path).returncode == 0
+    new = (tmp_path / "new").read_bytes()
+
+    def stop_at(size):
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL if killed else signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+    for size in [0, 31, 128, 400, len(new) - 1]:
+        result = command(*arguments, "engine", cwd=tmp_path, preexec_fn=partial(stop_at, size))
+        assert result.returncode == (-signal.SIGXFSZ if killed else 1), result.stderr
+        assert (tmp_path / "engine").read_bytes() == whole
+        assert killed or not list(tmp_path.glob("*.tmp"))
+    assert command(*arguments, "engine", cwd=tmp_path).returncode == 0
+    assert (tmp_path / "engine").read_bytes() == new != whole
+
+
+def test_a_kill_at_any_time_leaves_the_old_file_or_the_new(tmp_path):
+    for note in "ab":
+        pliant.load(DATA, "cpu", note=note).save(tmp_path / note)
+    either = [(tmp_path / note).read_bytes() for note in "ab"]
+    script = """import pliant
+a, b = (pliant.load(name, "cpu") for name in "ab")
+a.save("engine")
+print(flush=True)
+while True:
+    b.save("engine")
+    a.save("engine")"""
+    seen = set()
+    with subprocess.Popen(
+        [sys.executable, "-c", script], cwd=tmp_path, stdout=subprocess.PIPE
+    ) as p:
+        try:
+            p.stdout.readline()
+            # What a stopped process has left is what a killed one would have.
+            for k in range(20_000):
+                p.send_signal(signal.SIGSTOP)
+                os.waitpid(p.pid, os.WUNTRACED)
+                seen.add(either.index((tmp_path / "engine").read_bytes()))
+                p.send_signal(signal.SIGCONT)
+                if k >= 200 and len(seen) == 2:
+                    break
+                time.sleep(k % 10 * 1e-4)
+        finally:
+            p.kill()
+    assert len(seen) == 2 and (tmp_path / "engine").read_bytes() in either
+
+
+def test_a_private_file_stays_private_when_it_is_saved_over(tmp_path, whole):
+    (tmp_path / "engine").chmod(0o600)
+    pliant.load(whole, "cpu").save(tmp_path / "engine")
+    assert (tmp_path / "engine").stat().st_mode & 0o777 == 0o600
+
+
+def test_saving_replaces_neither_external_data_nor_the_model_by_another_name(tmp_path):
+    path = tmp_path / "m.onnx"
+    onnx.save(
+        onnx.load_from_string(DATA),
+        path,
+        save_as_external_data=True,
+        location="side",
+        size_threshold=0,
+    )
+    (tmp_path / "soft").symlink_to(path)
+    (tmp_path / "hard").hardlink_to(path)
+    engine = pliant.load(tmp_path / "soft", "cpu")
+    for name in ("side", "soft", "hard", "m.onnx"):
+        with pytest.raises(pliant.Error, match="the model was read from that file"):
+            engine.save(tmp_path / name)
 
 
 def test_saving_never_replaces_the_model(tmp_path):

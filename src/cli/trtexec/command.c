@@ -115,6 +115,7 @@ static void load_data(const trtexec_flags *flags, const pliant_engine_info *info
   for (char *item; (item = strsep(&rest, ","));) {
     char *colon = strrchr(item, ':');
     if (!colon) die(EXIT_USAGE, "--loadInputs has \"%s\", where it takes NAME:FILE", item);
+    if (colon - item > 2 && colon[-2] == ':' && starts_with_drive(colon - 1)) colon -= 2;
     entries[files.count++] =
         (pliant_tensor){unquoted(item, (int)(colon - item)), .data = colon + 1};
   }
@@ -124,7 +125,7 @@ static void load_data(const trtexec_flags *flags, const pliant_engine_info *info
     const pliant_tensor *file = find_named(files, t->name);
     size_t wanted = (size_t)element_count(t) * pliant_type_size(t->type), size = wanted;
     if (file)
-      t->data = read_file(file->data, &size);
+      t->data = read_file(native_path(file->data), &size);
     else if (!t->data)
       fill_randomly(t, state);
     if (size != wanted)

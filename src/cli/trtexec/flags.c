@@ -5,7 +5,7 @@
 
 #include "cli/trtexec/trtexec.h"
 
-typedef enum { ON, OFF, TEXT, NUMBER } flag_kind;
+typedef enum { ON, OFF, TEXT, PATH, NUMBER } flag_kind;
 
 #define FIELD(name) offsetof(trtexec_flags, name)
 
@@ -15,9 +15,9 @@ static const struct {
   size_t offset;
   const char *help;
 } FLAGS[] = {
-    {"onnx", TEXT, FIELD(onnx), "the model"},
-    {"loadEngine", TEXT, FIELD(load_engine), "an engine file, in place of a model"},
-    {"saveEngine", TEXT, FIELD(save_engine), "where to write the engine"},
+    {"onnx", PATH, FIELD(onnx), "the model"},
+    {"loadEngine", PATH, FIELD(load_engine), "an engine file, in place of a model"},
+    {"saveEngine", PATH, FIELD(save_engine), "where to write the engine"},
     {"skipInference", ON, FIELD(skip_inference), "stops after the build"},
     {"buildOnly", ON, FIELD(skip_inference), "the same"},
     {"shapes", TEXT, FIELD(shapes), "the shapes to run, as in x:1x80x200,y:scalar"},
@@ -45,10 +45,10 @@ static const struct {
     {"dumpOutput", ON, FIELD(dump_output), "prints the outputs"},
     {"dumpProfile", ON, FIELD(dump_profile), "prints each kernel's time"},
     {"dumpLayerInfo", ON, FIELD(dump_layers), "prints what `pliant inspect` does"},
-    {"exportOutput", TEXT, FIELD(export_output), "writes the outputs as JSON"},
-    {"exportTimes", TEXT, FIELD(export_times), "writes each run's times as JSON"},
-    {"exportProfile", TEXT, FIELD(export_profile), "writes each kernel's time as JSON"},
-    {"exportLayerInfo", TEXT, FIELD(export_layers), "writes the nodes' names as JSON"},
+    {"exportOutput", PATH, FIELD(export_output), "writes the outputs as JSON"},
+    {"exportTimes", PATH, FIELD(export_times), "writes each run's times as JSON"},
+    {"exportProfile", PATH, FIELD(export_profile), "writes each kernel's time as JSON"},
+    {"exportLayerInfo", PATH, FIELD(export_layers), "writes the nodes' names as JSON"},
     {"help", ON, FIELD(help), "prints this"},
 };
 
@@ -111,6 +111,8 @@ static bool set_plain(trtexec_flags *flags, const char *name, const char *value)
     void *field = (char *)flags + FLAGS[k].offset;
     if (FLAGS[k].kind == TEXT)
       *(const char **)field = needed(name, value);
+    else if (FLAGS[k].kind == PATH)
+      *(const char **)field = native_path(needed(name, value));
     else if (FLAGS[k].kind == NUMBER)
       *(double *)field = number(name, value);
     else if (value)

@@ -43,8 +43,14 @@ static void end_json(FILE *file, const char *path, const char *closing) {
 
 static void print_item(FILE *file, bool is_first, const char *before, const char *name) {
   fprintf(file, "%s\n  %s\"", is_first ? "" : ",", before);
-  for (const unsigned char *c = (const unsigned char *)name; *c; c++)
-    fprintf(file, *c < ' ' || *c == '"' || *c == '\\' ? "\\u%04x" : "%c", *c);
+  for (const unsigned char *c = (const unsigned char *)name; *c;) {
+    int length = character_length(c);
+    if (!length || *c < ' ' || *c == '"' || *c == '\\')
+      fprintf(file, "\\u%04x", length ? *c : 0xFFFDU);
+    else
+      fwrite(c, 1, (size_t)length, file);
+    c += length ? length : 1;
+  }
   fputc('"', file);
 }
 
