@@ -26,6 +26,11 @@ endif()
 if(PLIANT_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link)
   add_compile_definitions(__SANITIZE_ADDRESS__=1) # as gcc does
+  # Tracing these would take most of the time, and lead nowhere new.
+  file(GLOB hot src/base/*.c src/sym/table.c src/sym/range.c src/sym/scalar.c)
+  set_source_files_properties(${hot} PROPERTIES COMPILE_OPTIONS -fno-sanitize=fuzzer-no-link)
+  file(GLOB warm src/sym/node.c src/sym/bounds.c src/sym/polynomial.c src/cpu/tile_run.c src/ref/*.c)
+  set_source_files_properties(${warm} PROPERTIES COMPILE_OPTIONS -fno-sanitize-coverage=trace-cmp)
 endif()
 include_directories(include src)
 add_compile_definitions(_GNU_SOURCE)
@@ -54,6 +59,9 @@ function(add_simd_set name)
   target_compile_definitions(simd_${name} PRIVATE SIMD_SET=${name})
   target_compile_options(simd_${name} PRIVATE -fopenmp-simd -fno-math-errno -fno-trapping-math
                          -ffp-contract=fast ${ARGN})
+  if(PLIANT_FUZZ) # where unrolling them takes clang a quarter of an hour
+    target_compile_options(simd_${name} PRIVATE -O0 -fno-sanitize=fuzzer-no-link)
+  endif()
   set(simd_objects ${simd_objects} $<TARGET_OBJECTS:simd_${name}> PARENT_SCOPE)
 endfunction()
 set_source_files_properties(src/cpu/simd/pairs.c PROPERTIES COMPILE_OPTIONS -ffp-contract=off)

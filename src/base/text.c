@@ -50,8 +50,8 @@ void text_json(text *out, const char *before, const char *value) {
   text_printf(out, "%s\"", before);
   for (const unsigned char *c = (const unsigned char *)value; *c;) {
     int length = sequence_length(c);
-    if (!length || *c < ' ' || *c == 127)
-      text_printf(out, "\\u%04x", length ? *c : 0xFFFDU);
+    if (!length || *c < ' ' || *c == 127 || (*c == 0xC2 && c[1] < 0xA0))
+      text_printf(out, "\\u%04x", length ? c[length - 1] : 0xFFFDU);
     else
       text_printf(out, "%s%.*s", *c == '"' || *c == '\\' ? "\\" : "", length, c);
     c += length ? length : 1;

@@ -110,7 +110,8 @@ static const void *plain_data(void *context, const ir_node *x) {
 }
 
 static status *run_plain(cpu_queue *q, const loop_kernel *k, const device_call *call) {
-  ref_environment environment = {call->variables, plain_data, &(plain_call){k, call->addresses}};
+  ref_environment environment = {call->variables, plain_data, &(plain_call){k, call->addresses},
+                                 call->stopper};
   TRY(ref_evaluate(k->node, &environment, call->addresses[k->stores.items[0].buffer->id]));
   if (environment.failed_site) q->failed_site = environment.failed_site;
   return NULL;

@@ -33,6 +33,7 @@ typedef struct {
   tile_machine value, stores;
   char *scratch;   // aligned to 64 bytes
   int64_t holding; // what the kind has left in the scratch, or -1
+  unsigned steps;  // see cpu_must_stop
 } cpu_worker;
 
 // A queue's threads and memory.
@@ -74,6 +75,11 @@ status *cpu_reserve(cpu_launch *launch, int64_t shared, int64_t scratch);
 cpu_worker *cpu_worker_of(const cpu_launch *launch, int thread);
 // Runs tasks on the queue's threads. Once the run has been stopped, it skips them.
 void cpu_run_tasks(const cpu_launch *launch, int64_t count, pool_task *task, void *argument);
+// For a task that has no bound on its length to call at each small step. True if it must give up.
+static inline bool cpu_must_stop(const cpu_launch *launch, cpu_worker *w) {
+  bool polls = ++w->steps % 256 == 0 && w == launch->queue->workers;
+  return polls ? stop_poll(launch->stopper) : stop_is_due(launch->stopper);
+}
 void cpu_free_workspace(cpu_queue *q);
 
 // Hands out the parts of a worker's scratch. With no memory, it only adds up their sizes.

@@ -17,6 +17,7 @@ static void run_units(void *argument, int64_t task, int thread) {
   cpu_worker *w = cpu_worker_of(launch, thread);
   int64_t position[MAX_AXES] = {0}, end = min64((task + 1) * job->grain, job->units);
   for (int64_t unit = task * job->grain, bands; unit < end; unit += bands) {
+    if (launch->kernel->source->kind == IR_SCATTER && cpu_must_stop(launch, w)) return;
     int64_t band = unit / job->pieces % job->bands, column = unit % job->pieces * PIECE;
     cpu_seek(launch, 0, launch->kernel->source->shape.count - 2, unit / job->pieces / job->bands,
              position);

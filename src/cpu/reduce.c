@@ -30,6 +30,7 @@ static void fold_across(const reduce_job *job, cpu_worker *w, int64_t *position,
                         int64_t count, scalar *totals) {
   int64_t length = job->launch->extents[axis], step = TERMS / count / LANES * LANES;
   for (position[axis] = 0; position[axis] < length; position[axis] += step) {
+    if (cpu_must_stop(job->launch, w)) return;
     int64_t terms = min64(step, length - position[axis]), pitch = round_up(terms, LANES);
     tile_run(&w->value, position, count, terms, w->scratch, pitch);
     for (int64_t r = 0; r < count; r++) {
@@ -47,6 +48,7 @@ static void fold_down(const reduce_job *job, cpu_worker *w, int64_t *position, i
                       int64_t count, scalar *totals) {
   int64_t length = job->launch->extents[axis], pitch = round_up(count, LANES), step = TERMS / pitch;
   for (position[axis] = 0; position[axis] < length; position[axis] += step) {
+    if (cpu_must_stop(job->launch, w)) return;
     int64_t terms = min64(step, length - position[axis]);
     tile_run(&w->value, position, terms, count, w->scratch, pitch);
     fold_rows(job, w->scratch, terms, count, pitch);
@@ -68,10 +70,13 @@ static void run_units(void *argument, int64_t task, int thread) {
     int64_t count = min64(job->run, launch->extents[last] - position[last]);
     scalar totals[RESULTS];
     for (int64_t r = 0; r < count; r++) totals[r] = scalar_identity(job->op);
-    for (int64_t point = 0; point < cpu_points(launch, last + 1, outer_terms); point++) {
+    int64_t points =
+        launch->extents[last + k->reduced.count] ? cpu_points(launch, last + 1, outer_terms) : 0;
+    for (int64_t point = 0; point < points; point++) {
       cpu_seek(launch, last + 1, outer_terms, point, position);
       (k->reduces_inner ? fold_across : fold_down)(job, w, position, last + k->reduced.count, count,
                                                    totals);
+      if (stop_is_due(launch->stopper)) return;
     }
     for (int64_t r = 0; r < count; r++) dtype_store(job->type, w->scratch, r, totals[r]);
     tile_run(&w->stores, position, 1, count, w->scratch, RESULTS);

@@ -1,5 +1,6 @@
 // Questions about a kernel.
 #include "loop/lowering.h"
+#include "sym/table.h"
 
 static sym_pool *pool_of(const loop_kernel *k) { return k->node->graph->module->pool; }
 
@@ -117,9 +118,10 @@ static const int64_t *offsets_along(sym address, const sym *extents, int first, 
   *points = ir_static_size(&shape);
   int64_t *offsets = NEW(address->pool->arena, int64_t, *points);
   for (int64_t at = 0; at < *points; at++) {
-    ir_axes point = ir_unflatten_index(&shape, sym_int(address->pool, at)), index = {0};
-    for (int d = 0; d < count; d++) index.at[first + d] = point.at[d];
-    offsets[at] = loop_origin(sym_substitute(address, index.at), ~0U)->value.i;
+    int64_t position[MAX_AXES] = {0};
+    for (int64_t d = count - 1, rest = at; d >= 0; rest /= extents[d--]->value.i)
+      position[first + d] = rest % extents[d]->value.i;
+    offsets[at] = (int64_t)sym_estimate(address, position); // exact, since the sizes are fixed
   }
   return offsets;
 }

@@ -24,6 +24,7 @@ typedef struct {
   evaluator *exprs;
   int64_t extents[MAX_AXES], position[MAX_AXES];
   scalar result; // the value of SYM_RESULT
+  unsigned evaluations;
 } job;
 
 static int64_t size_of(job *j, sym e) {
@@ -62,6 +63,8 @@ static scalar load(const evaluator *ev, int slot) {
 
 // Expression `which` of the node, at the job's position.
 static scalar value(job *j, int which) {
+  stopper *stop = j->environment->stopper;
+  if (stop && ++j->evaluations % 4096 == 0 && stop_poll(stop)) fail_with(stop_status(stop));
   evaluator *ev = &j->exprs[which];
   for (int slot = 0; slot <= ev->root; slot++) {
     const table_step *step = &ev->table.steps.items[slot];

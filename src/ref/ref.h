@@ -3,6 +3,7 @@
 #ifndef PLIANT_REF_REF_H
 #define PLIANT_REF_REF_H
 
+#include "base/stop.h"
 #include "ir/ir.h"
 
 typedef struct {
@@ -10,7 +11,8 @@ typedef struct {
   // The row-major elements of a node that is not a constant.
   const void *(*data)(void *context, const ir_node *x);
   void *context;
-  int failed_site; // set to 1 + the site of a bad index
+  stopper *stopper; // or NULL
+  int failed_site;  // set to 1 + the site of a bad index
 } ref_environment;
 
 // Writes the row-major elements of a computed node. Safe to call from many threads.

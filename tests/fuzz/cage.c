@@ -1,5 +1,5 @@
 // Stands in for the command's files, model and runs, so that no input of a fuzzer can touch the
-// machine. The build renames main, exit, pliant_engine_load and pliant_engine_save.
+// machine. The build renames main, exit and pliant_engine_save.
 #include <getopt.h>
 #include <setjmp.h>
 
@@ -70,7 +70,8 @@ void run_caged(int argc, char **argv, bytes file) {
 // NOLINTBEGIN(misc-unused-parameters)
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
-pliant_status *caged_load(const char *path, const pliant_options *options, pliant_engine **engine) {
+pliant_status *load_with_progress(const char *path, pliant_options options,
+                                  pliant_engine **engine) {
   *engine = only_engine;
   return NULL;
 }

@@ -5,7 +5,7 @@
 enum { MOST_ELEMENTS = 1 << 14, MEMORY_LIMIT = 8 << 20, RUNS = 2 };
 
 bool succeeded(pliant_status *s) {
-  if (s && (pliant_status_code(s) > PLIANT_ERROR_MEMORY || !*pliant_status_message(s))) abort();
+  if (s && (pliant_status_code(s) > PLIANT_ERROR_STOPPED || !*pliant_status_message(s))) abort();
   pliant_status_free(s);
   return !s;
 }
@@ -56,7 +56,7 @@ static void run(pliant_engine *engine, pliant_context *context, uint64_t *choice
     made = make_input(&inputs[k], usual, choice);
   }
   const pliant_tensor *outputs;
-  pliant_run_options options = {.seeded = true, .profile = !pick(choice, 8) /*TIMEOUT*/};
+  pliant_run_options options = {.seeded = true, .profile = !pick(choice, 8), .timeout = 0.05};
   if (made) {
     succeeded(
         pliant_engine_output_shapes(engine, inputs, info->input_count, inputs + info->input_count));
@@ -69,7 +69,8 @@ static void run(pliant_engine *engine, pliant_context *context, uint64_t *choice
 
 bool exercise(bytes file, uint64_t choice) {
   pliant_options options = {pick(&choice, 8) ? "cpu" : "reference",
-                            pick(&choice, 8) ? NULL : "bf16", .threads = 1 /*LIMIT*/};
+                            pick(&choice, 8) ? NULL : "bf16", .threads = 1,
+                            .memory_limit = MEMORY_LIMIT};
   pliant_engine *engine;
   if (!succeeded(pliant_engine_load_bytes(file.data, file.size, &options, &engine))) return false;
   char *report;

@@ -9,6 +9,7 @@ typedef struct {
   unsigned seed;
   bytes whole;
   text result;
+  bool hit_number; // whether the change was to a number, and no more
 } mutator;
 
 typedef struct {
@@ -58,6 +59,7 @@ static text changed_bytes(mutator *m, bytes data) {
   if (data.size) memcpy(out.data, data.data, data.size);
   if (data.size && data.size % 8 == 0 && below(m, 2)) {
     memcpy(out.data + 8 * below(m, data.size / 8), &(uint64_t){telling_number(m)}, 8);
+    m->hit_number = true;
     out.size = data.size;
   } else {
     out.size = LLVMFuzzerMutate((uint8_t *)out.data, data.size, data.size + 16);
@@ -67,11 +69,11 @@ static text changed_bytes(mutator *m, bytes data) {
 
 static text changed_message(mutator *m, bytes message) {
   splitter s = split(m, message);
-  if (!s.fields.count || !below(m, 32)) return changed_bytes(m, message);
+  if (!s.fields.count || !below(m, 64)) return changed_bytes(m, message);
   // Large fields are the likelier, but not by as much as they are larger.
   const wire_field *f = &s.fields.items[below(m, (size_t)s.fields.count)],
                    *other = &s.fields.items[below(m, (size_t)s.fields.count)];
-  if (other->whole.size > f->whole.size) f = other;
+  if (other->whole.size > f->whole.size && other->whole.size > 16) f = other;
   const uint8_t *end = f->whole.data + f->whole.size;
   text out = {.arena = &m->arena};
   text_append(&out, message.data, (size_t)(f->whole.data - message.data));
@@ -80,6 +82,7 @@ static text changed_message(mutator *m, bytes message) {
   if (action == 2) {
     wire_put_varint(&out, (uint32_t)below(m, 15) + 1, telling_number(m));
   } else if (action && f->type == WIRE_VARINT) {
+    m->hit_number = action > 2;
     wire_put_varint(&out, f->number, telling_number(m));
   } else if (action && f->type == WIRE_BYTES) {
     text inner = changed_message(m, f->payload);
@@ -95,7 +98,9 @@ static text changed_message(mutator *m, bytes message) {
 
 static void mutate(void *argument) {
   mutator *m = argument;
-  m->result = changed_message(m, m->whole);
+  // Most other changes make a model that is refused before it is compiled.
+  for (int tries = below(m, 4) ? 16 : 1; tries-- && !m->hit_number;)
+    m->result = changed_message(m, m->whole);
 }
 
 size_t mutate_message(uint8_t *data, size_t size, size_t room, unsigned seed) {

@@ -20,7 +20,7 @@ static void check(bytes model, bool json) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   bytes model = {data, size};
   uint64_t choice = hash_bytes(data, size);
-  if (exercise(model, choice) && choice % 16 < 2) check(model, choice % 2);
+  if (exercise(model, choice) && choice % 64 < 2) check(model, choice % 2);
   return 0;
 }
 

@@ -1,6 +1,7 @@
 """Writes the fuzzers' first inputs to a folder, mostly from the onnx package's node tests."""
 
 import io
+import random
 import struct
 import sys
 import zipfile
@@ -45,6 +46,35 @@ def node_tests(step):
             yield proto
 
 
+def chains(protos, count):
+    """A few tests in a row, each taking the last one's output, for the passes to fuse."""
+    rng, takers = random.Random(0), {}
+    protos = [proto for proto in protos if proto.graph.input and proto.ByteSize() < 700]
+
+    def kind(value):
+        return value.type.tensor_type.elem_type, len(value.type.tensor_type.shape.dim)
+
+    for proto in protos:
+        by_operator = takers.setdefault(kind(proto.graph.input[0]), {})
+        by_operator.setdefault(proto.graph.node[0].op_type, []).append(proto)
+    for _ in range(count):
+        chain = onnx.compose.add_prefix(rng.choice(protos), "_")
+        graph = chain.graph
+        for prefix in "abcd"[: rng.randint(1, 4)]:
+            if kind(graph.output[0]) not in takers:
+                break
+            proto = rng.choice(rng.choice(list(takers[kind(graph.output[0])].values())))
+            more = onnx.compose.add_prefix_graph(proto.graph, prefix)
+            link = onnx.helper.make_node("Identity", [graph.output[0].name], [more.input[0].name])
+            del more.input[0], graph.output[0]
+            graph.node.append(link)
+            more.output.extend(graph.output)
+            del graph.output[:]
+            graph.MergeFrom(more)
+            chain.opset_import[0].version = max(p.opset_import[0].version for p in (chain, proto))
+        yield chain
+
+
 def layers():
     """What the node tests lack: chains that fuse, products of some size, and functions."""
     yield from (
@@ -65,7 +95,8 @@ def layers():
 
 
 def models(step):
-    for proto in [*layers(), *node_tests(step)]:
+    tests = list(node_tests(step))
+    for proto in [*layers(), *tests, *chains(tests, 1500 // step)]:
         proto.producer_name = proto.graph.name = ""
         for output in proto.graph.output:
             if output.type.HasField("tensor_type"):
@@ -122,6 +153,7 @@ COMMAND_LINES = [
     "run m -i a=b:0=[[[1],[18446744073709551615]]] -i x=(2,3) -i f.npz --expect e --compare\r",
     "bench m -i x=1,3 -i n=file --seconds 2 --profile --threads 2 --device cpu --precision fp16",
     "check m --minShapes='x':1x3,n:scalar --optShapes=x:1,3,*:4 --maxShapes=a=b:0:1x2x3 --json",
+    "run m --timeout 1.5 --memory-limit=2GiB",
     "build m -o C:\\e --help",
     "trtexec --onnx=m --saveEngine=e --minShapes=x:1x3 --optShapes=x:2x3,n:4 --maxShapes=x*:9x3"
     " --profile=1 --optShapes=n:1 --fp16 --workspace=4 --percentile=50,99.9 --dumpLayerInfo",

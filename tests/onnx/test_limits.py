@@ -166,7 +166,14 @@ CHAINS = {
         ),
         [1, 5, 4, 3, 2, 6],
     ),
-    "wide": (model("float[N] h0", f"y = Sum({', '.join(['h0'] * LONG)})"), [LONG, 2 * LONG]),
+    "wide": (
+        model(
+            "float[N] h0",
+            f"c = Concat<axis=0>({', '.join(['h0'] * LONG)}) y = Gather(c, i)",
+            i=[2 * LONG - 1, 0],
+        ),
+        [2, 1],
+    ),
 }
 
 
