@@ -228,6 +228,7 @@ static pliant_tensor read_value(const pliant_engine_info *info, const char *argu
   pliant_tensor t = find_input(info, argument);
   const char *name = t.name, *value = argument + strlen(name) + 1;
   if (t.rank < 0) return t; // the run names it, and lists the model's inputs
+  if (!*value) die(EXIT_USAGE, "-i %s has no value", argument);
   char *end;
   strtod(value, &end);
   bool number =

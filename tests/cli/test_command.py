@@ -95,6 +95,7 @@ def test_build_then_run_inspect_and_bench_the_engine(run, tmp_path):
         (["build", "m.onnx"], 2, "needs -o"),
         (["run", "m.onnx", "--fast"], 2, "--fast is not an option"),
         (["run", "m.onnx", "-i", "x"], 2, "NAME=VALUE"),
+        (["run", "m.onnx", "-i", "x="], 2, "x= has no value"),
         (["run", "m.onnx", "--precision", "fp8"], 2, "must be fp32"),
         (["launch"], 2, "launch is not a command"),
     ],

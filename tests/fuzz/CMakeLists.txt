@@ -9,8 +9,14 @@ function(add_fuzz_target name)
   endif()
 endfunction()
 
-add_fuzz_target(onnx exercise.c mutate.c)
-add_fuzz_target(engine exercise.c mutate.c)
+foreach(name onnx engine)
+  add_fuzz_target(${name} exercise.c idle_gpu.c mutate.c)
+  target_link_options(fuzz_${name} PRIVATE
+                      LINKER:--wrap=driver_load,--wrap=compiler_load,--wrap=compiler_run)
+endforeach()
+if(PLIANT_FUZZ) # its functions leave out the parameters that they don't need
+  set_source_files_properties(idle_gpu.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=function)
+endif()
 
 # The command's own parsers, cut off from the file system and from running anything.
 set(parsers main.c inputs.c npy.c npz.c trtexec/command.c trtexec/flags.c trtexec/report.c

@@ -19,7 +19,8 @@ static int64_t pick(uint64_t *choice, int64_t count) {
 static bool make_input(pliant_tensor *t, int64_t usual, uint64_t *choice) {
   double count = 1;
   for (int d = 0; d < t->rank; d++) {
-    if (t->shape[d] < 0) t->shape[d] = pick(choice, 8) ? usual : pick(choice, 7);
+    int64_t unusual = count ? pick(choice, 7) : (int64_t)1 << pick(choice, 41);
+    if (t->shape[d] < 0) t->shape[d] = pick(choice, count ? 8 : 2) ? usual : unusual;
     count *= (double)t->shape[d];
   }
   if (count > MOST_ELEMENTS) return false;
@@ -50,7 +51,7 @@ static void run(pliant_engine *engine, pliant_context *context, uint64_t *choice
   pliant_tensor *inputs =
       calloc((size_t)info->input_count + (size_t)info->output_count, sizeof *inputs);
   bool made = inputs;
-  int64_t usual = 1 + pick(choice, 5);
+  int64_t usual = 1 + pick(choice, pick(choice, 8) ? 5 : 70);
   for (int k = 0; made && k < info->input_count; k++) {
     inputs[k] = info->inputs[k];
     made = make_input(&inputs[k], usual, choice);
@@ -68,9 +69,12 @@ static void run(pliant_engine *engine, pliant_context *context, uint64_t *choice
 }
 
 bool exercise(bytes file, uint64_t choice) {
-  pliant_options options = {pick(&choice, 8) ? "cpu" : "reference",
-                            pick(&choice, 8) ? NULL : "bf16", .threads = 1,
+  static const char *const devices[] = {"reference", "cpu", "cpu", "cpu", "cuda", "cuda"},
+                           *const precisions[] = {NULL, "fp32", "tf32", "fp16", "bf16"};
+  pliant_options options = {devices[pick(&choice, COUNT_OF(devices))], .threads = 1,
                             .memory_limit = MEMORY_LIMIT};
+  options.precision = precisions[pick(&choice, COUNT_OF(precisions))];
+  idle_gpu_capability = 70 + 10 * (int)pick(&choice, 3);
   pliant_engine *engine;
   if (!succeeded(pliant_engine_load_bytes(file.data, file.size, &options, &engine))) return false;
   char *report;

@@ -17,6 +17,9 @@ bool exercise(bytes file, uint64_t choice);
 // Aborts if an error has no message, or has a code that must not leave the library. Frees it.
 bool succeeded(pliant_status *s);
 
+// idle_gpu.c: the compute capability of the next engine's GPU, such as 90.
+extern int idle_gpu_capability;
+
 // mutate.c: changes one field of a protobuf message, at any depth, and keeps the rest well formed.
 size_t mutate_message(uint8_t *data, size_t size, size_t room, unsigned seed);
 
