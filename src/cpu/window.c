@@ -78,6 +78,7 @@ static float *pack_weights(const loop_kernel *k, sym load) {
       !stride || !sym_is_const(stride) || !sym_is_const(k->shape.at[column]))
     return NULL;
   int64_t taps = ir_static_size(&k->reduced), columns = k->shape.at[column]->value.i;
+  if (!loop_may_pack(b, (double)taps * (double)columns)) return NULL;
   float *packed = NEW(load->pool->arena, float, taps *columns);
   for (int64_t tap = 0; tap < taps; tap++) {
     ir_axes point = ir_unflatten_index(&k->reduced, sym_int(load->pool, tap)), index = {0};

@@ -7,6 +7,8 @@
 
 // Sizes are searched up to a few times the largest one given, within these bounds.
 enum { LEAST_SEARCH = 4096, MOST_SEARCH = 1 << 20, MOST_STEPS = 48, MOST_NAMED = 8 };
+// Of the searches for one error, in expressions evaluated: about a second.
+enum { MOST_WORK = 1 << 27 };
 
 typedef struct {
   const onnx_model *model;
@@ -18,6 +20,7 @@ typedef struct {
   arena arena;
   text out;
   scalar *trial; // the variables, with some changed
+  int64_t work;
 } explanation;
 
 void run_bind_axes(const plan *p, const exec_call *call, scalar *variables, bool *known) {
@@ -60,6 +63,9 @@ static size_range allowed_sizes(explanation *x, sym condition, const int_list *a
                                 int64_t number) {
   int64_t limit = LEAST_SEARCH;
   EACH(axis, *axes) limit = max64(limit, min64(16 * x->trial[*axis].i, MOST_SEARCH));
+  size_table table = {.slots.arena = &x->arena};
+  x->work += limit * (size_table_slot(&table, condition) + 1);
+  if (x->work > MOST_WORK) return (size_range){0};
   return range_scan(&x->arena, condition, x->trial, (int)number, limit);
 }
 

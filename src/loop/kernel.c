@@ -134,7 +134,8 @@ loop_weights loop_describe_weights(const loop_kernel *k) {
                     .inner = k->b_inner->value.i,
                     .columns = k->shape.at[column]->value.i,
                     .inner_stride = loop_stride(address, inner)->value.i,
-                    .column_stride = loop_stride(address, column)->value.i};
+                    .column_stride = loop_stride(address, column)->value.i,
+                    .length = k->b.buffer->length->value.i};
   w.batch_offsets = offsets_along(address, k->shape.at, 0, k->batch_axes, &w.batches);
   w.tap_offsets = offsets_along(sym_sub(address, loop_origin(address, ~0U << column)),
                                 k->reduced.at, column + 1, k->reduced.count - 1, &w.taps);

@@ -141,7 +141,13 @@ typedef struct {
   int64_t batches, taps, inner, columns;
   int64_t inner_stride, column_stride;
   const int64_t *batch_offsets, *tap_offsets;
+  int64_t length; // of the data, in elements
 } loop_weights;
+
+// A view can repeat a constant without end. What does is left to the run, and its memory limit.
+static inline bool loop_may_pack(const loop_buffer *constant, double elements) {
+  return elements <= 0x1p20 + 16 * (double)constant->length->value.i;
+}
 
 loop_weights loop_describe_weights(const loop_kernel *k);
 // Bytes that are equal only if the weights are. They hold the data's address.
@@ -151,6 +157,8 @@ static inline float loop_weight(const loop_weights *w, int64_t batch, int64_t ta
                                 int64_t column) {
   int64_t at = w->batch_offsets[batch] + w->tap_offsets[tap] + inner * w->inner_stride +
                column * w->column_stride;
+  // They are packed before any call is checked, also in a branch whose sizes can never fit.
+  if ((uint64_t)at >= (uint64_t)w->length) return 0;
   if (w->type != DTYPE_F32) return (float)dtype_load(w->type, w->data, at).f;
   float value;
   memcpy(&value, (const char *)w->data + at * 4, sizeof value);

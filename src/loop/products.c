@@ -1,5 +1,7 @@
 // The operands of contractions and attention. A product reads through a view where the addresses
 // stay affine and suit the device, and otherwise gets a copy that does.
+#include <math.h>
+
 #include "loop/lowering.h"
 
 // What a kernel needs of one operand.
@@ -143,10 +145,15 @@ static loop_operand resolve(lowering *l, loop_kernel *k, sym load, const demand 
   return padded_copy(l, k, load, d);
 }
 
-static bool is_static(const ir_axes *axes, int first, uint32_t used) {
-  for (int d = 0; d < axes->count; d++)
-    if (used >> (first + d) & 1 && !sym_is_const(axes->at[d])) return false;
-  return true;
+// Along some of the axes. Infinite unless those are fixed.
+static double count_points(const ir_axes *axes, int first, uint32_t used) {
+  double points = 1;
+  for (int d = 0; d < axes->count; d++) {
+    if (!(used >> (first + d) & 1)) continue;
+    if (!sym_is_const(axes->at[d])) return INFINITY;
+    points *= (double)max64(axes->at[d]->value.i, 1);
+  }
+  return points;
 }
 
 // Takes B as it lies if it is a constant, since the device will pack it anyway.
@@ -157,8 +164,9 @@ static bool try_weights(lowering *l, loop_kernel *k, sym load, uint32_t affine) 
   if (!(inner ? try_through_view(l, k, load, &any, &k->b) : try_direct(l, load, &any, &k->b)))
     return false;
   uint32_t used = k->b.address->axes | affine;
-  return !(k->b.address->flags & SYM_HAS_VAR) && is_static(&k->shape, 0, used) &&
-         is_static(&k->reduced, k->shape.count, used);
+  return !(k->b.address->flags & SYM_HAS_VAR) &&
+         loop_may_pack(k->b.buffer, count_points(&k->shape, 0, used) *
+                                        count_points(&k->reduced, k->shape.count, used));
 }
 
 static demand contiguous(const lowering *l, const loop_kernel *k, uint32_t affine, int inner) {

@@ -23,7 +23,7 @@ set(parsers main.c inputs.c npy.c npz.c trtexec/command.c trtexec/flags.c trtexe
             trtexec/shapes.c)
 list(TRANSFORM parsers PREPEND ${PROJECT_SOURCE_DIR}/src/cli/)
 add_library(caged_command OBJECT ${parsers} cage.c)
-target_compile_definitions(caged_command PRIVATE main=caged_main exit=caged_exit
+target_compile_definitions(caged_command PRIVATE main=caged_main exit=caged_exit fopen=caged_open
                            pliant_engine_save=caged_save)
 add_fuzz_target(tensor $<TARGET_OBJECTS:caged_command>)
 add_fuzz_target(flags $<TARGET_OBJECTS:caged_command>)

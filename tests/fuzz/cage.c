@@ -1,5 +1,5 @@
 // Stands in for the command's files, model and runs, so that no input of a fuzzer can touch the
-// machine. The build renames main, exit and pliant_engine_save.
+// machine. The build renames main, exit, fopen and pliant_engine_save.
 #include <getopt.h>
 #include <setjmp.h>
 
@@ -96,6 +96,7 @@ void replace_file(const char *path, const void *head, size_t head_size, const vo
     abort();
 }
 
+FILE *caged_open(const char *path, const char *mode) { return fmemopen(NULL, 4096, "w+"); }
 void preload_nvrtc(void) {}
 bool file_exists(const char *path) { return false; }
 bool same_file(const char *a, const char *b) { return false; }
@@ -117,8 +118,10 @@ int command_check(const arguments *args) {
 }
 
 // An engine file's note is read here too, from a flag that is otherwise of no use.
-void measure(const trtexec_flags *flags, pliant_engine *engine, const pliant_tensor *inputs) {
+pliant_status *measure(const trtexec_flags *flags, pliant_engine *engine,
+                       const pliant_tensor *inputs) {
   if (flags->layer_types)
     choose_shapes(flags, pliant_engine_get_info(engine), flags->layer_types, &(bool){false});
+  return NULL;
 }
 // NOLINTEND(misc-unused-parameters)

@@ -151,6 +151,52 @@ def test_a_huge_constant_that_is_hardly_used_is_not_folded(run):
     assert run(data, "x=[1]") == [1, 100]
 
 
+def test_a_weight_that_is_stretched_without_end_is_not_packed():
+    data = model(
+        "float[N, 1048576] x",
+        "e = Expand(w, s) y = MatMul(x, e)",
+        w=[[1.0], [2.0]] * 2**19,
+        s=[1, 2**20],
+    )
+    engine = pliant.load(data, "cpu", memory_limit=64 << 20)
+    with pytest.raises(pliant.Error, match="limit"):
+        engine.run({"x": np.ones((1, 2**20), np.float32)})
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "e = Expand(x, s) y = ReduceSum(e)",
+        "e = Expand(x, s) i = Expand(zero, s) f = Reshape(x, one) y = ScatterElements(f, i, e)",
+    ],
+    ids=["reduction", "scatter"],
+)
+def test_a_timeout_stops_one_element_that_takes_for_ever(body):
+    data = model("float x", body, s=[2**40], zero=0, one=[1])
+    engine = pliant.load(data, "cpu", threads=2)
+    with pytest.raises(pliant.Error, match="timeout"):
+        engine.run({"x": 1}, timeout=0.05)
+
+
+def test_a_timeout_stops_the_reference_evaluator_inside_a_node():
+    engine = pliant.load(model("float[N, N] x", "y = MatMul(x, x)"), "reference")
+    with pytest.raises(pliant.Error, match="timeout"):
+        engine.run({"x": np.ones((3000, 3000), np.float32)}, timeout=0.05)
+
+
+def test_weights_that_do_not_fit_in_a_branch_fail_only_the_run_that_takes_it(device):
+    data = model(
+        "float[1, 4000] x, bool c",
+        """y = If<then_branch=t () => (float[] a) {a = MatMul(x, w)},
+                  else_branch=e () => (float[] b) {b = Neg(x)}>(c)""",
+        w=np.ones((3, 40), np.float32),
+    )
+    engine, x = pliant.load(data, device), np.ones((1, 4000), np.float32)
+    np.testing.assert_array_equal(engine.run({"x": x, "c": False})["y"], -x)
+    with pytest.raises(pliant.ShapeError):
+        engine.run({"x": x, "c": True})
+
+
 LONG = 3000
 CHAINS = {
     "maps": (chain("{b} = Neg({a})", LONG), [1, 2]),
