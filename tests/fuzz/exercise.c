@@ -19,8 +19,9 @@ static int64_t pick(uint64_t *choice, int64_t count) {
 static bool make_input(pliant_tensor *t, int64_t usual, uint64_t *choice) {
   double count = 1;
   for (int d = 0; d < t->rank; d++) {
-    int64_t unusual = count ? pick(choice, 7) : (int64_t)1 << pick(choice, 41);
-    if (t->shape[d] < 0) t->shape[d] = pick(choice, count ? 8 : 2) ? usual : unusual;
+    // A tensor with no elements may have any other sizes. Errors about those are slow to word.
+    int64_t unusual = count || pick(choice, 16) ? pick(choice, 7) : (int64_t)1 << pick(choice, 41);
+    if (t->shape[d] < 0) t->shape[d] = pick(choice, 8) ? usual : unusual;
     count *= (double)t->shape[d];
   }
   if (count > MOST_ELEMENTS) return false;

@@ -255,3 +255,10 @@ def test_every_tensor_of_a_large_model_can_be_an_output(tmp_path):
     outputs = pliant.load(tmp_path / "engine", "reference").run({"h0": np.float32([3])})
     assert [outputs[name].item() for name in names] == [-3, 3] * (LONG // 2)
     assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 400 << 10  # KiB
+
+
+def test_the_search_for_shapes_that_fit_is_bounded(run):
+    sizes = ", ".join("ABCDEFGH")
+    data = model(f"float[Z, {sizes}] x, float[Z, {sizes}] w", "y = Concat<axis=0>(x, w)")
+    error = run(data, "x=0x70000x70000x70000x1x1x1x1x1", "w=0x1x1x1x70000x70000x70000x2x2")
+    assert "w axis 1 is 1, but must be 70000" in error
