@@ -9,11 +9,10 @@
 
 char *read_file(const char *path, size_t *size) {
   // Opening a pipe would otherwise wait for a writer.
-  FILE *file = NULL;
   int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+  FILE *file = fd < 0 ? NULL : fdopen(fd, "rb");
   struct stat info;
-  if (fd < 0 || fstat(fd, &info) || !(file = fdopen(fd, "rb")))
-    die(EXIT_FAULT, "cannot open %s: %s", path, strerror(errno));
+  if (!file || fstat(fd, &info)) die(EXIT_FAULT, "cannot open %s: %s", path, strerror(errno));
   if (!S_ISREG(info.st_mode)) die(EXIT_FAULT, "cannot read %s: it is not a regular file", path);
   char *data = allocate((size_t)info.st_size, 1);
   *size = fread(data, 1, (size_t)info.st_size, file);

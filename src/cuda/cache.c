@@ -86,10 +86,11 @@ static void remove_leftovers(char *path, size_t folder_length) {
   DIR *folder = opendir(path);
   path[folder_length] = '/';
   if (!folder) return;
+  int fd = dirfd(folder);
   const char *name = path + folder_length + 1;
-  for (const struct dirent *file; (file = readdir(folder));)
+  for (const struct dirent *file; fd >= 0 && (file = readdir(folder));)
     if (!strncmp(file->d_name, name, strlen(name)) && file->d_name[strlen(name)] == '.')
-      unlinkat(dirfd(folder), file->d_name, 0);
+      unlinkat(fd, file->d_name, 0);
   closedir(folder);
 }
 

@@ -330,7 +330,8 @@ static loop_program *lower_graph(const ir_graph *g, const loop_options *options,
   // A view that only products read is lowered when, and if, one of them can't read through it.
   map waiting = empty; // by view: how many others wait behind it
   EACH(x, g->nodes) {
-    sym load = ir_is_view(*x) ? (*x)->exprs.items[0] : ir_zero_padded_load(*x, NULL);
+    sym load = ir_zero_padded_load(*x, NULL);
+    if (ir_is_view(*x)) load = (*x)->exprs.items[0];
     int behind = load ? map_get_index(&waiting, ir_source(load)) + 1 : 0;
     if (load && !options->plain && behind < MOST_WAITING)
       map_put_index(&waiting, *x, behind);

@@ -83,7 +83,8 @@ def layers():
             """(float[B, 2, T] x) => (float[] y) <int64[4] s = {16, 2, 3, 1}, int64[1] a = {3}> {
                 v = ConstantOfShape<value=float[1] {0.5}>(s) w = Squeeze(v, a)
                 c = Conv<pads=[1, 1]>(x, w) r = Relu(c) p = MaxPool<kernel_shape=[2]>(r)
-                t = Transpose<perm=[0, 2, 1]>(p) m = MatMul(t, p) e = Softmax(m) y = MatMul(e, t)}""",
+                t = Transpose<perm=[0, 2, 1]>(p) m = MatMul(t, p) e = Softmax(m)
+                y = MatMul(e, t)}""",
             """(float[N, 8] x) => (float[] y) <int64[1] a = {1}, float e = {0.1}> {
                 m = ReduceMean(x, a) d = Sub(x, m) q = Mul(d, d) v = ReduceMean(q, a) u = Add(v, e)
                 s = Sqrt(u) n = Div(d, s) c = Concat<axis=1>(n, x) z = NonZero(c) y = Shape(z)}""",

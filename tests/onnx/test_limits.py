@@ -129,7 +129,8 @@ def test_loops_within_loops_that_each_need_a_second_look_are_refused(run):
     body = "z0 = Identity(a0)"
     for k in range(1, 29):
         body = f"""z{k} = Loop<body=b (int64 i, bool go, float[] a{k - 1})
-            => (bool go, float[] w{k}) {{{body} w{k} = Concat<axis=0>(z{k - 1}, a{k - 1})}}>(n, c, a{k})"""
+            => (bool go, float[] w{k}) {{{body}
+            w{k} = Concat<axis=0>(z{k - 1}, a{k - 1})}}>(n, c, a{k})"""
     data = model("float[N] a28, int64 n, bool c", f"{body} y = Identity(z28)")
     assert "which is the limit for a graph of its size" in run(data)
 

@@ -1,4 +1,5 @@
 // The cache of compiled kernels, on its own.
+#include <fcntl.h>
 #include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -80,20 +81,21 @@ static void a_changed_or_cut_entry_is_a_miss(void **state) {
   (void)state;
   put(1);
   glob_t found = entries();
-  FILE *file = fopen(found.gl_pathv[0], "r+b");
+  int fd = open(found.gl_pathv[0], O_RDWR);
   uint8_t whole[2 * BINARY];
-  size_t size = fread(whole, 1, sizeof whole, file);
+  size_t size = (size_t)pread(fd, whole, sizeof whole, 0);
+  assert_in_range(size, BINARY, sizeof whole - 1);
   for (size_t at = size; at--;) {
-    assert_int_equal(pwrite(fileno(file), &(uint8_t){whole[at] ^ 4}, 1, (off_t)at), 1);
+    assert_int_equal(pwrite(fd, &(uint8_t){whole[at] ^ 4}, 1, (off_t)at), 1);
     assert_int_equal(get(1), 0);
-    assert_int_equal(pwrite(fileno(file), whole + at, 1, (off_t)at), 1);
+    assert_int_equal(pwrite(fd, whole + at, 1, (off_t)at), 1);
   }
   assert_int_equal(get(1), 1);
   while (size--) {
-    assert_int_equal(ftruncate(fileno(file), (off_t)size), 0);
+    assert_int_equal(ftruncate(fd, (off_t)size), 0);
     assert_int_equal(get(1), 0);
   }
-  fclose(file);
+  close(fd);
   globfree(&found);
   put(1);
   assert_int_equal(get(1), 1);
