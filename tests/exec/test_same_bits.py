@@ -30,6 +30,17 @@ def test_earlier_runs_and_other_engines_make_no_difference(device):
         assert bits(second, 2, 32, 150) == expected
 
 
+def test_the_variant_for_a_long_transform_does_not_serve_a_short_one():
+    data = model("float[T] a, float[T] b, float[1, L, 1] x", "s = Add(a, b) y = DFT(x)", "s y", 17)
+
+    def last_of(*lengths):
+        engine = pliant.load(data, "cpu")
+        calls = [{"a": normal(3), "b": normal(1), "x": normal(1, n, 1)} for n in lengths]
+        return [engine.run(inputs)["y"].tobytes() for inputs in calls][-1]
+
+    assert last_of(5000, 50) == last_of(50)
+
+
 def test_the_number_of_threads_makes_no_difference():
     results = [bits(pliant.load(DATA, "cpu", threads=n), 2, 32, 900) for n in (1, 2, 3, 16)]
     assert results[1:] == results[:1] * 3

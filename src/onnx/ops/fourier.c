@@ -132,8 +132,10 @@ static ir_node *dft(op_context *c) {
     x = op_like(x, sym_select(sym_or(is_exactly(k, 0), sym_eq(sym_scale(k, 2), length)), value,
                               times(value, 2)));
   }
-  bool is_short =
-      rules_prefer(c->graph->rules, is_below(length, LONGEST_DIRECT + 1), c->node->name);
+  sym fits = is_below(length, LONGEST_DIRECT + 1);
+  bool is_short = rules_prefer(c->graph->rules, fits, c->node->name);
+  // The two ways round differently, so which one a call gets must not depend on earlier calls.
+  if (!is_short) rules_prefer(c->graph->rules, sym_not(fits), c->node->name);
   ir_node *y =
       (is_short ? transform_directly : transform_in_blocks)(c, x, length, bins, inverse ? -1 : 1);
   if (to_real) y = op_part(y, 2, op_number(c, 0), op_number(c, 1));
