@@ -1,5 +1,6 @@
 """Small models written as text, and checks of pliant against ONNX Runtime on them."""
 
+import ctypes
 import os
 import re
 import subprocess
@@ -13,6 +14,19 @@ import pliant
 
 BUILD = Path(os.environ.get("PLIANT_BUILD", Path(__file__).parents[1] / "build/dev"))
 HAS_GPU = Path("/dev/nvidiactl").exists()
+
+
+class Tensor(ctypes.Structure):
+    """pliant_tensor."""
+
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("type", ctypes.c_int),
+        ("rank", ctypes.c_int),
+        ("shape", ctypes.c_int64 * 12),
+        ("data", ctypes.c_void_p),
+        ("on_gpu", ctypes.c_bool),
+    )
 
 
 def model(inputs, body, outputs="y", opset=18, **constants):

@@ -78,9 +78,14 @@ static status *allocate(device_queue *queue, size_t size, void **memory) {
   return gpu_allocate(((gpu_queue *)queue)->gpu, size, memory);
 }
 
+static bool keeps_memory(device_queue *queue) {
+  const gpu_queue *q = queue;
+  return q->kept || q->capturing;
+}
+
 static void free_memory(device_queue *queue, void *memory) {
   gpu_queue *q = queue;
-  if (q->kept || q->capturing) {
+  if (keeps_memory(q)) {
     status_free(gpu_keep(q, memory));
     return;
   }
@@ -133,6 +138,7 @@ static const device_functions functions = {
     .current_stream = current_stream,
     .allocate = allocate,
     .free = free_memory,
+    .keeps_memory = keeps_memory,
     .copy = copy,
     .prepare = gpu_prepare_segment,
     .launch = gpu_launch_segment,

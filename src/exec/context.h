@@ -13,7 +13,8 @@ typedef struct {
 } exec_tensor;
 
 typedef struct {
-  const exec_tensor *inputs; // in the model's order, of the types and ranks that it declares
+  // In the model's order, of the types and ranks that it declares. A run may point one at a copy.
+  exec_tensor *inputs;
   exec_tensor *outputs;
   uint64_t seed;
   bool outputs_on_device, profile;

@@ -120,16 +120,20 @@ status *run_bind_inputs(context *c) {
   for (int k = 0; k < buffers->count; k++) on_device |= c->call->inputs[k].on_device;
   if (on_device) TRY(c->device->follow_others(c->queue));
   for (int k = 0; k < buffers->count; k++) {
-    const exec_tensor *t = &c->call->inputs[k];
+    exec_tensor *t = &c->call->inputs[k];
     int id = buffers->items[k]->id;
-    bool is_copied = f->blocks[id].memory && f->addresses[id] == f->blocks[id].memory;
-    if (is_copied && f->reuses_steady && c->executable->steady_inputs[k]) continue;
-    f->addresses[id] = t->data;
-    if (kernels_can_use(c, t) && !is_own_output(c, t)) continue;
-    TRY(block_reserve(c, &f->blocks[id], bytes_of(t)));
-    f->addresses[id] = f->blocks[id].memory;
-    TRY(run_copy(c, f->addresses[id], t->data, bytes_of(t),
-                 t->on_device ? COPY_ON_DEVICE : COPY_TO_DEVICE));
+    bool is_copied = f->blocks[id].memory && f->addresses[id] == f->blocks[id].memory,
+         is_own = is_own_output(c, t);
+    if (!(is_copied && f->reuses_steady && c->executable->steady_inputs[k])) {
+      f->addresses[id] = t->data;
+      if (kernels_can_use(c, t) && !is_own) continue;
+      TRY(block_reserve(c, &f->blocks[id], bytes_of(t)));
+      f->addresses[id] = f->blocks[id].memory;
+      TRY(run_copy(c, f->addresses[id], t->data, bytes_of(t),
+                   t->on_device ? COPY_ON_DEVICE : COPY_TO_DEVICE));
+    }
+    // This variant may write its outputs, and only then find that the call needs another.
+    if (is_own) t->data = f->addresses[id];
   }
   return NULL;
 }
@@ -214,7 +218,7 @@ static status *ask_for_output(context *c, const loop_buffer *b, bool *direct) {
   TRY(budget_take(budget_of(c), bytes_of(t)));
   c->lent_bytes += bytes_of(t);
   t->data = call->allocate(call->user, k, (size_t)bytes_of(t));
-  c->was_refused = !t->data;
+  c->is_final = !t->data;
   if (!t->data)
     return status_new(STATUS_MEMORY, "out of memory: output %s needs %lld bytes",
                       c->executable->model->graph.outputs.items[k].name, (long long)bytes_of(t));
@@ -264,6 +268,7 @@ static status *reserve_on_host(block *b, int64_t size) {
 
 status *run_deliver_outputs(context *c) {
   const loop_buffers *buffers = &c->frame->plan->main->source->outputs;
+  c->is_final = true; // an output may lie over an input
   for (int k = 0; k < buffers->count; k++) {
     exec_tensor *t = &c->call->outputs[k];
     void *made = c->frame->addresses[buffers->items[k]->id];

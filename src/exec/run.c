@@ -166,13 +166,14 @@ static status *attempt_run(search *s, int number) {
 
 // What earlier runs left may be in this one's way, and what this one leaves may be in others'.
 static status *run_within_memory(context *c) {
-  c->was_refused = false;
+  c->is_final = false;
   bool may_repeat = c->runs > 1, may_free = !run_reads_own_memory(c);
   for (;; may_repeat = false) {
     status *failure = run_find_variant(&(search){c->executable, c->call, attempt_run, c});
     if (!failure || failure->code != STATUS_MEMORY || !may_free) return failure;
+    if (c->device->keeps_memory && c->device->keeps_memory(c->queue)) return failure;
     run_free_blocks(c);
-    if (!may_repeat || c->was_refused) return failure;
+    if (!may_repeat || c->is_final) return failure;
     status_free(failure);
   }
 }

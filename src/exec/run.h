@@ -56,7 +56,7 @@ struct context {
   uint64_t runs;
   stopper stopper;
   int64_t lent_bytes; // of this run's outputs in the caller's memory, which count against the limit
-  bool was_refused;   // memory for an output, by the caller
+  bool is_final;      // whether this run can't be tried again if it lacks memory
   bool unwaited;      // whether an earlier run may still be running
   block scratch;      // of every variant's main program
   block *host_outputs; // in host memory, for a GPU

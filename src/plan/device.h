@@ -25,8 +25,8 @@ typedef struct {
 
 typedef struct device device;
 
-// `release`, `enter`, `leave`, `follow_others`, `prepare`, `forget`, `trim` and those on streams
-// may be NULL.
+// `release`, `enter`, `leave`, `follow_others`, `prepare`, `forget`, `keeps_memory`, `trim` and
+// those on streams may be NULL.
 typedef struct {
   // Compiles every segment, and sets the constants' addresses. Runs under arena_try, so it sets
   // `*code` before it can fail. `release` frees that; what is in the plan's arena needs no freeing.
@@ -50,6 +50,8 @@ typedef struct {
   status *(*allocate)(device_queue *queue, size_t size, void **memory);
   // Waits for the work that may still use the memory.
   void (*free)(device_queue *queue, void *memory);
+  // Whether `free` puts that off until the queue closes, as a captured graph may use the memory.
+  bool (*keeps_memory)(device_queue *queue);
   // Frees the memory that kernels work in.
   void (*trim)(device_queue *queue);
   // Copies and launches run in order. Host memory may be used again as soon as a copy returns.

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from support import BUILD, assert_close, model, normal
+from support import BUILD, Tensor, assert_close, model, normal
 
 import pliant
 
@@ -15,17 +15,6 @@ library = ctypes.CDLL(BUILD / "libpliant.so")
 library.pliant_batching_prove.restype = ctypes.c_void_p
 library.pliant_batching_covers.restype = ctypes.c_bool
 library.pliant_status_message.restype = ctypes.c_char_p
-
-
-class Tensor(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("type", ctypes.c_int),
-        ("rank", ctypes.c_int),
-        ("shape", ctypes.c_int64 * 12),
-        ("data", ctypes.c_void_p),
-        ("on_gpu", ctypes.c_bool),
-    )
 
 
 def prove(data, *calls):

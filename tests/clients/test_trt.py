@@ -266,6 +266,21 @@ if not HAS_GPU:  # it looks inside the stand-in driver
         used = ctypes.c_void_p.in_dll(memory.cu.library, "fake_cuda_last_stream")
         assert used.value == memory.stream
 
+    @pytest.mark.parametrize("device", ["cuda"])
+    def test_runs_that_lack_memory_leak_none_after_a_capture(memory, fake_cuda):
+        context = build(SUM)[0].create_execution_context()
+        bind(context, memory, 6)
+        memory.cu.GraphExecDestroy(capture(memory, context)[1])
+        held = []
+        for _ in range(3):
+            for length, fits in [(6, True), (9000, False)]:
+                bind(context, memory, length)
+                fake_cuda.largest_allocation = 9000
+                assert context.execute_async_v3(memory.stream) == fits
+                fake_cuda.largest_allocation = 1 << 30
+            held.append(fake_cuda.live_objects - len(memory.held))
+        assert held[1:] == held[:1] * 2
+
 
 def test_a_layer_can_be_made_the_output():
     def remark(builder, network, config):
