@@ -61,11 +61,12 @@ static PyObject *run_on(call *c, void *stream) {
 }
 
 PyObject *enqueue(PyObject *Py_UNUSED(module), PyObject *args) {
-  PyObject *capsule, *shapes, *addresses, *handle;
+  PyObject *capsule, *shapes, *addresses, *handle, *cancelled = Py_None;
   call c = {0};
-  if (!PyArg_ParseTuple(args, "OO!O!OO", &capsule, &PyList_Type, &shapes, &PyList_Type, &addresses,
-                        &c.allocate, &handle))
+  if (!PyArg_ParseTuple(args, "OO!O!OO|O", &capsule, &PyList_Type, &shapes, &PyList_Type, &addresses,
+                        &c.allocate, &handle, &cancelled))
     return NULL;
+  c.gil.callback = cancelled == Py_None ? NULL : cancelled;
   void *stream = PyLong_AsVoidPtr(handle);
   c.context = PyErr_Occurred() ? NULL : PyCapsule_GetPointer(capsule, "context");
   pliant_engine *engine;

@@ -51,6 +51,7 @@ def enqueue(
     addresses: list[int],
     allocate: Callable[[int, tuple[int, ...]], int],
     stream: int,
+    cancelled: Callable[[], bool] | None = None,
     /,
 ) -> None: ...
 def wait(context: object, /) -> None: ...

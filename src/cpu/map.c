@@ -39,12 +39,14 @@ static status *run(cpu_launch *launch) {
   job.bands = ceil_div(job.rows, job.band);
   job.pieces = ceil_div(job.columns, PIECE);
   job.units = cpu_points(launch, 0, k->shape.count - 2) * job.bands * job.pieces;
+  job.grain = cpu_grain(launch, job.units, job.band * min64(round_up(job.columns, LANES), PIECE));
+  int64_t tasks = ceil_div(job.units, job.grain);
   // A scatter's updates may meet, and the last must win.
-  job.grain =
-      k->kind == IR_SCATTER
-          ? job.units
-          : cpu_grain(launch, job.units, job.band * min64(round_up(job.columns, LANES), PIECE));
-  cpu_run_tasks(launch, ceil_div(job.units, job.grain), run_units, &job);
+  if (k->kind == IR_SCATTER)
+    for (int64_t task = 0; task < tasks && !stop_poll(launch->stopper); task++)
+      run_units(&job, task, 0);
+  else
+    cpu_run_tasks(launch, tasks, run_units, &job);
   return NULL;
 }
 

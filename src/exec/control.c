@@ -1,5 +1,8 @@
 // What happens between segments: reading sizes back, If, Loop and custom operators.
+#include "base/clock.h"
 #include "exec/run.h"
+
+#define MOST_QUEUED_SECONDS 0.05
 
 static status *read_back(context *c, const plan_control *step) {
   const loop_buffer *b = step->control->operands.items[0];
@@ -79,6 +82,16 @@ static status *append(context *c, const loop_buffer *y, const loop_buffer *made,
                   COPY_ON_DEVICE);
 }
 
+// What a GPU has queued can't be stopped. So a Loop waits after its first trip, and from then on
+// after as many as have so far taken MOST_QUEUED_SECONDS.
+static status *keep_pace(context *c, double start, int64_t trips, double *next_wait) {
+  if ((double)trips < *next_wait || c->executable->device->ordinal < 0 || c->call->on_stream)
+    return NULL;
+  TRY(run_check_indices(c));
+  *next_wait = (double)trips * (1 + MOST_QUEUED_SECONDS / (clock_seconds() - start));
+  return NULL;
+}
+
 static status *run_loop(context *c, const plan_segment *s, const plan_control *step) {
   frame *f = c->frame;
   const ir_control *loop = step->control->node->control;
@@ -88,7 +101,9 @@ static status *run_loop(context *c, const plan_segment *s, const plan_control *s
   pass_operands(f, step, body);
   TRY(start_loop(c, s, step, loop->carried));
   bool going = run_size(f, s, step->condition_slot);
+  double start = clock_seconds(), next_wait = 1;
   for (int64_t trip = 0; going && trip < run_size(f, s, step->trips_slot); trip++) {
+    TRY(keep_pace(c, start, trip, &next_wait));
     run_set_variable(f, loop->iteration, (scalar){.i = trip});
     for (int k = 0; k < loop->carried; k++)
       bind(f, body->source->inputs.items[k], f->blocks[yields[k]->id].memory,

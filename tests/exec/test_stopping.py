@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import BUILD, assert_close, command, model, normal, oracle
+from support import BUILD, HAS_GPU, assert_close, command, model, normal, oracle
 
 import pliant
-from pliant import _progress
+from pliant import _progress, ort
 
 LOOP = model(
     "float[4] x, int64 trips",
@@ -72,6 +72,47 @@ def test_a_timeout_stops_one_long_kernel_on_the_cpu(body, threads):
     engine = pliant.load(data, "cpu", threads=threads)
     assert_stops(engine, {"x": normal(1, 300_000, 16)}, pliant.Stopped, "timeout", timeout=0.05)
     assert_close(engine.run({"x": normal(1, 9, 16)}), oracle(data)({"x": normal(1, 9, 16)}))
+
+
+def test_a_timeout_stops_one_long_scatter_on_the_cpu():
+    data = model(
+        "float[3, 1] x, int64[2] n, int64[1, 1] i",
+        "j = Expand(i, n) u = Cast<to=1>(j) y = ScatterElements(x, j, u)",
+    )
+    inputs = {"x": normal(3, 1), "n": [10**10, 1], "i": [[1]]}
+    assert_stops(pliant.load(data, "cpu"), inputs, pliant.Stopped, "timeout", timeout=0.05)
+
+
+if not HAS_GPU:  # it looks inside the stand-in driver
+
+    def test_a_loop_queues_no_more_trips_than_it_could_soon_be_stopped_after(fake_cuda):
+        engine = pliant.load(LOOP, "cuda")
+        engine.run(BRIEF)
+        before = fake_cuda.waits
+        assert_stops(engine, ENDLESS, pliant.Stopped, "timeout", timeout=0.5)
+        assert 3 <= fake_cuda.waits - before <= 50
+
+
+@pytest.mark.parametrize("call", ["run", "run_with_ort_values", "run_with_iobinding"])
+def test_terminate_stops_a_session(call):
+    session, options = ort.InferenceSession(LOOP), ort.RunOptions()
+
+    def run(inputs):
+        values = {name: ort.OrtValue.ortvalue_from_numpy(x) for name, x in inputs.items()}
+        if call != "run_with_iobinding":
+            return getattr(session, call)(None, values, options)
+        binding = session.io_binding()
+        binding.bind_output("y")
+        for name, value in values.items():
+            binding.bind_ortvalue_input(name, value)
+        return session.run_with_iobinding(binding, options)
+
+    threading.Timer(0.05, setattr, [options, "terminate", True]).start()
+    for inputs in ({**ENDLESS, "trips": np.array(10**8)}, BRIEF):
+        with pytest.raises(pliant.Stopped):
+            run(inputs)
+    options.terminate = False
+    run(BRIEF)
 
 
 @pytest.mark.parametrize("timeout", [0, -1, float("nan")])

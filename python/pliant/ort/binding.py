@@ -1,5 +1,6 @@
 """Runs on memory that the caller has bound to a session's inputs and outputs."""
 
+import threading
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -101,7 +102,7 @@ class IOBinding:
     def copy_outputs_to_cpu(self) -> list[NDArray[Any]]:
         return [v.numpy().copy() if v.gpu is None else v.numpy() for v in self.get_outputs()]
 
-    def _compute(self) -> dict[str, OrtValue]:
+    def _compute(self, cancel: threading.Event | None) -> dict[str, OrtValue]:
         """Give all outputs on the session's device, in the bound memory where that fits."""
         engine, made = self._engine, {}
 
@@ -119,17 +120,20 @@ class IOBinding:
             context = self._contexts.pop()
         except IndexError:
             context = _native.new_context(engine._handle)
-        _native.enqueue(context, [v.sizes for v in inputs], addresses, allocate, self._stream)
+        shapes, cancelled = [v.sizes for v in inputs], cancel.is_set if cancel else None
+        _native.enqueue(context, shapes, addresses, allocate, self._stream, cancelled)
         _native.wait(context)
         self._contexts.append(context)
         return {engine.outputs[output].name: value for output, value in made.items()}
 
-    def _run(self) -> None:
+    def _run(self, cancel: threading.Event | None) -> None:
+        if cancel and cancel.is_set():
+            raise _native.Stopped("the run was cancelled")
         if missing := [t.name for t in self._engine.inputs if t.name not in self._inputs]:
             raise _native.Error(f"no input is bound to {', '.join(missing)}")
         if not self._outputs:
             raise _native.Error("no output is bound")
-        made = self._compute()
+        made = self._compute(cancel)
         for name, bound in self._outputs.items():
             value, held = made[name], self._results.get(name)
             if held is not None and held.sizes == value.sizes:

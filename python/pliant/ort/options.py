@@ -1,7 +1,8 @@
-"""ONNX Runtime's settings. Only the number of threads and the log's level have an effect."""
+"""ONNX Runtime's settings. Only `terminate`, the threads and the log's level have an effect."""
 
 import enum
 import logging
+import threading
 
 LOG = logging.getLogger("pliant.ort")
 
@@ -43,6 +44,18 @@ class SessionOptions:
 
 class RunOptions:
     log_severity_level = 2
+
+    def __init__(self) -> None:
+        self._cancel = threading.Event()
+
+    @property
+    def terminate(self) -> bool:
+        """While this is true, every run with these options raises `pliant.Stopped`."""
+        return self._cancel.is_set()
+
+    @terminate.setter
+    def terminate(self, value: bool) -> None:
+        (self._cancel.set if value else self._cancel.clear)()
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         LOG.info("%s has no effect on pliant", key)

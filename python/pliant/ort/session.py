@@ -152,7 +152,7 @@ class InferenceSession:
     ) -> None:
         if iobinding._engine is not self._engine:
             raise ValueError("the binding is of another session, or older than set_providers")
-        iobinding._run()
+        iobinding._run(run_options._cancel if run_options else None)
 
     def run_with_ort_values(
         self,
@@ -160,7 +160,7 @@ class InferenceSession:
         input_dict_ort_values: Mapping[str, OrtValue],
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
-        outputs = self.run(output_names, input_dict_ort_values)
+        outputs = self.run(output_names, input_dict_ort_values, run_options)
         return [OrtValue.ortvalue_from_numpy(array) for array in outputs]
 
     def run(
@@ -174,7 +174,8 @@ class InferenceSession:
         if missing := [tensor.name for tensor in engine.inputs if tensor.name not in input_feed]:
             raise ValueError(f"the input feed lacks {', '.join(missing)}")
         outputs = engine.run(
-            {name: v.numpy() if isinstance(v, OrtValue) else v for name, v in input_feed.items()}
+            {name: v.numpy() if isinstance(v, OrtValue) else v for name, v in input_feed.items()},
+            cancel=run_options._cancel if run_options else None,
         )
         if not output_names:
             return [outputs[tensor.name] for tensor in engine.outputs]
