@@ -1,6 +1,7 @@
 # The extension keeps to Python's stable ABI, so one build serves 3.10 and later.
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
-add_library(native MODULE native.c enqueue.c metadata.c operator.c)
+file(GLOB native_sources CONFIGURE_DEPENDS *.c)
+add_library(native MODULE ${native_sources})
 set_target_properties(native PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/pliant)
 target_compile_definitions(native PRIVATE Py_LIMITED_API=0x030A0000)

@@ -68,10 +68,7 @@ PyObject *enqueue(PyObject *Py_UNUSED(module), PyObject *args) {
     return NULL;
   c.gil.callback = cancelled == Py_None ? NULL : cancelled;
   void *stream = PyLong_AsVoidPtr(handle);
-  c.context = PyErr_Occurred() ? NULL : PyCapsule_GetPointer(capsule, "context");
-  pliant_engine *engine;
-  if (!c.context || !to_engine(PyCapsule_GetContext(capsule), &engine)) return NULL;
-  c.info = pliant_engine_get_info(engine);
+  if (PyErr_Occurred() || !to_context(capsule, &c.context, &c.info)) return NULL;
   c.tensors = calloc((size_t)c.info->input_count + (size_t)c.info->output_count, sizeof *c.tensors);
   if (!c.tensors) return PyErr_NoMemory();
   PyObject *result = read_tensors(&c, shapes, addresses) ? run_on(&c, stream) : NULL;
