@@ -1,5 +1,5 @@
 # Stand-ins for the CUDA driver and NVRTC, which run generated kernels on the host.
-add_library(fake_cuda SHARED cuda_host/driver.c cuda_host/block.c)
+add_library(fake_cuda SHARED cuda_host/driver.c cuda_host/memory.c cuda_host/launch.c cuda_host/block.c)
 add_library(fake_nvrtc SHARED cuda_host/nvrtc.c)
 set_target_properties(fake_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 set_target_properties(fake_nvrtc PROPERTIES OUTPUT_NAME nvrtc SOVERSION 13)
