@@ -23,7 +23,6 @@ typedef struct {
 
 // stages.c: when each node and rule can first run.
 void lower_find_stages(lowering *l);
-int lower_stage_of(const lowering *l, sym e);
 
 // layout.c: buffers, and addresses in them.
 loop_buffer *lower_new_buffer(lowering *l, const ir_node *x, buffer_role role, dtype type,

@@ -2,7 +2,7 @@
 // so that read-backs which do not depend on each other share one wait.
 #include "loop/lowering.h"
 
-int lower_stage_of(const lowering *l, sym e) {
+static int stage_of(const lowering *l, sym e) {
   if (!e || !(e->flags & SYM_HAS_LATE)) return 0;
   sym_list variables = {0};
   sym_collect(e, SYM_VAR, &variables);
@@ -12,11 +12,10 @@ int lower_stage_of(const lowering *l, sym e) {
 }
 
 static int first_possible(const lowering *l, const ir_node *x) {
-  int64_t stage = lower_stage_of(l, x->after);
-  for (int k = 0; k < x->shape.count; k++) stage = max64(stage, lower_stage_of(l, x->shape.at[k]));
-  for (int k = 0; k < x->reduced.count; k++)
-    stage = max64(stage, lower_stage_of(l, x->reduced.at[k]));
-  EACH(e, x->exprs) stage = max64(stage, lower_stage_of(l, *e));
+  int64_t stage = stage_of(l, x->after);
+  for (int k = 0; k < x->shape.count; k++) stage = max64(stage, stage_of(l, x->shape.at[k]));
+  for (int k = 0; k < x->reduced.count; k++) stage = max64(stage, stage_of(l, x->reduced.at[k]));
+  EACH(e, x->exprs) stage = max64(stage, stage_of(l, *e));
   ir_nodes sources = {0};
   ir_collect_sources(x, &sources);
   EACH(source, sources) stage = max64(stage, map_get_index(&l->stages, *source));
@@ -62,7 +61,7 @@ void lower_find_stages(lowering *l) {
   }
   for (int stage = 0; stage <= last; stage++) PUSH(l->arena, l->program->stages, (loop_stage){0});
   EACH(r, l->program->graph->rules->list) {
-    int64_t stage = max64(lower_stage_of(l, r->holds), lower_stage_of(l, r->after));
+    int64_t stage = max64(stage_of(l, r->holds), stage_of(l, r->after));
     PUSH(l->arena, l->program->stages.items[stage].rules, *r);
   }
 }
