@@ -170,9 +170,9 @@ typedef struct {
 // Sets `*node` to a node of the main graph, in an order in which they can run. False past the last.
 PLIANT_API bool pliant_engine_get_node(const pliant_engine *engine, int index, pliant_node *node);
 
-// How many times the model has been compiled. It is 1 after loading, and grows only when a call
-// changes the graph itself: a rank, the branch of an If on sizes, a broadcast that was not
-// foreseen.
+// How many times the model has been compiled. It is 1 after loading, or 2 if an axis of size 1
+// would change the graph. It grows only when a call changes the graph itself: a rank, the branch of
+// an If on sizes, a broadcast that was not foreseen.
 PLIANT_API int pliant_engine_variant_count(const pliant_engine *engine);
 
 // The inputs, each output's shape as a formula, the rules, and the kernels. free() the result.
