@@ -130,6 +130,8 @@ PLIANT_API pliant_status *pliant_engine_load_bytes(const void *data, size_t size
                                                    pliant_engine **engine);
 // Writes an engine file, whole or not at all. Refuses to overwrite the model that it came from.
 PLIANT_API pliant_status *pliant_engine_save(const pliant_engine *engine, const char *path);
+// Whether `path` leads to the file that the engine was loaded from, or to its external data.
+PLIANT_API bool pliant_engine_came_from(const pliant_engine *engine, const char *path);
 // Free its contexts first. Accepts NULL.
 PLIANT_API void pliant_engine_free(pliant_engine *engine);
 

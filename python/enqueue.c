@@ -63,8 +63,8 @@ static PyObject *run_on(call *c, void *stream) {
 PyObject *enqueue(PyObject *Py_UNUSED(module), PyObject *args) {
   PyObject *capsule, *shapes, *addresses, *handle, *cancelled = Py_None;
   call c = {0};
-  if (!PyArg_ParseTuple(args, "OO!O!OO|O", &capsule, &PyList_Type, &shapes, &PyList_Type, &addresses,
-                        &c.allocate, &handle, &cancelled))
+  if (!PyArg_ParseTuple(args, "OO!O!OO|O", &capsule, &PyList_Type, &shapes, &PyList_Type,
+                        &addresses, &c.allocate, &handle, &cancelled))
     return NULL;
   c.gil.callback = cancelled == Py_None ? NULL : cancelled;
   void *stream = PyLong_AsVoidPtr(handle);

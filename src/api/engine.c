@@ -178,6 +178,10 @@ pliant_status *pliant_engine_save(const pliant_engine *engine, const char *path)
   return source_save(&engine->source, engine->info.precision, path);
 }
 
+bool pliant_engine_came_from(const pliant_engine *engine, const char *path) {
+  return source_find_file(&engine->source, path);
+}
+
 void pliant_engine_free(pliant_engine *engine) {
   if (!engine) return;
   executable_finish(&engine->executable);

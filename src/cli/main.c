@@ -84,13 +84,13 @@ static void print_overview(FILE *to) {
 }
 
 static _Noreturn void print_help(const command *c) {
-  printf("usage: %s"
-         "      --device D          auto (the default), cpu, cuda, cuda:N or reference\n"
-         "      --precision P       fp32 (the default, or an engine's own), tf32, fp16 or bf16\n"
-         "      --threads N         for the CPU; the default is all that the process may use\n"
-         "      --memory-limit SIZE for a run's tensors, such as 512M or 2G\n\n"
-         "exit status: 0 done; 1 the model, the inputs or the comparison is at fault; 2 usage\n",
-         c->help);
+  printf("usage: %s", c->help);
+  if (c->run != command_check)
+    printf("      --device D          auto (the default), cpu, cuda, cuda:N or reference\n"
+           "      --precision P       fp32 (the default, or an engine's own), tf32, fp16 or bf16\n"
+           "      --threads N         for the CPU; the default is all that the process may use\n"
+           "      --memory-limit SIZE for a run's tensors, such as 512M or 2G\n");
+  puts("\nexit status: 0 done; 1 the model, the inputs or the comparison is at fault; 2 usage");
   exit(0);
 }
 

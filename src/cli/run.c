@@ -19,12 +19,13 @@ static const char *file_name(const char *name, int position) {
   return result;
 }
 
-static void write_outputs(const arguments *args, const pliant_tensor *outputs, int count) {
+static void write_outputs(const arguments *args, const pliant_engine *engine,
+                          const pliant_tensor *outputs, int count) {
   make_folders(args->output);
   const char **paths = allocate((size_t)count, sizeof *paths);
   for (int k = 0; k < count; k++) {
     paths[k] = format_string("%s/%s.npy", args->output, file_name(outputs[k].name, k));
-    if (same_file(paths[k], args->model) || is_input_file(paths[k]))
+    if (pliant_engine_came_from(engine, paths[k]) || is_input_file(paths[k]))
       die(EXIT_FAULT, "cannot write %s: this run reads that file; choose another folder", paths[k]);
   }
   for (int k = 0; k < count; k++) npy_write(paths[k], &outputs[k]);
@@ -95,7 +96,7 @@ int command_run(const arguments *args) {
   }
   if (*report && args->output && same_file(args->output, args->expect))
     die(EXIT_FAULT, "the outputs are not as expected, and were not written%s", report);
-  if (args->output) write_outputs(args, outputs, count);
+  if (args->output) write_outputs(args, engine, outputs, count);
   if (*report) die(EXIT_FAULT, "the outputs are not as expected%s", report);
   if (args->expect) printf("all outputs match %s\n", args->expect);
   return args->compare ? compare_with_cpu(args, engine, inputs, outputs) : 0;

@@ -14,7 +14,7 @@ enum { GPU_ALIGNMENT = 16 };
 
 static memory_budget *budget_of(const context *c) { return &c->executable->device->memory; }
 
-void block_free(context *c, block *b) {
+static void block_free(context *c, block *b) {
   if (b->memory) c->device->free(c->queue, b->memory);
   budget_return(budget_of(c), b->capacity);
   *b = (block){0};

@@ -66,7 +66,6 @@ struct context {
 status *block_reserve(context *c, block *b, int64_t size);
 // The same, keeping the first `used` bytes.
 status *block_extend(context *c, block *b, int64_t used, int64_t size);
-void block_free(context *c, block *b);
 void run_free_blocks(context *c);
 // Whether an input is an output of the last run.
 bool run_reads_own_memory(const context *c);

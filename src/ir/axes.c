@@ -127,7 +127,8 @@ static bool list_margins(sym condition, ir_axes *margins) {
   return true;
 }
 
-sym ir_padded_load(sym e, double fill, ir_axes *margins) {
+// If e is a load that is `fill` unless some integers, its margins, are all 0 or more, that load.
+static sym padded_load(sym e, double fill, ir_axes *margins) {
   for (int side = 1; sym_is_op(e, OP_SELECT) && side <= 2; side++)
     if (e->args[side]->kind == SYM_LOAD && e->args[3 - side] == sym_like(e, fill))
       return list_margins(side == 1 ? e->args[0] : sym_not(e->args[0]), margins) ? e->args[side]
@@ -137,7 +138,7 @@ sym ir_padded_load(sym e, double fill, ir_axes *margins) {
 
 sym ir_zero_padded_load(const ir_node *x, ir_axes *margins) {
   sym load = x->kind == IR_MAP
-                 ? ir_padded_load(x->exprs.items[0], 0, margins ? margins : &(ir_axes){0})
+                 ? padded_load(x->exprs.items[0], 0, margins ? margins : &(ir_axes){0})
                  : NULL;
   return load && is_plain_load(load, x->type) ? load : NULL;
 }
@@ -149,7 +150,7 @@ bool ir_match_window(scalar_op op, sym value, ir_window *w) {
   for (int side = 0; side <= is_product; side++) {
     sym term = is_product ? value->args[side] : value;
     w->margins.count = 0;
-    w->load = term->kind == SYM_LOAD ? term : ir_padded_load(term, w->fill, &w->margins);
+    w->load = term->kind == SYM_LOAD ? term : padded_load(term, w->fill, &w->margins);
     w->weight = is_product ? value->args[!side] : NULL;
     if (w->load &&
         (!w->weight || (w->weight->kind == SYM_LOAD && w->weight->axes != w->load->axes &&

@@ -168,9 +168,6 @@ sym ir_unroll(scalar_op op, const ir_axes *reduced, int first, sym value);
 // can still be read. Its own data is let go only if this was its `last_use`.
 void ir_let_go(const ir_node *constant, bool last_use);
 
-// If e is a load that is `fill` unless some integers, its margins, are all 0 or more, that load.
-sym ir_padded_load(sym e, double fill, ir_axes *margins);
-
 // The terms of a pool or a depthwise convolution: a load, perhaps padded, and perhaps weighted.
 typedef struct {
   sym load, weight;

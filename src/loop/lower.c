@@ -14,7 +14,7 @@ loop_buffer *lower_buffer_of(lowering *l, const ir_node *x) {
   return map_get(&l->buffers, x);
 }
 
-loop_kernel *lower_new_kernel(lowering *l, const ir_node *x, ir_kind kind, const ir_axes *shape) {
+static loop_kernel *new_kernel(lowering *l, const ir_node *x, ir_kind kind, const ir_axes *shape) {
   loop_kernel *k = NEW(l->arena, loop_kernel, 1);
   *k = (loop_kernel){kind, x, map_get_index(&l->stages, x), l->next_order++, *shape};
   PUSH(l->arena, l->kernels, k);
@@ -119,7 +119,7 @@ static bool try_attach_transposed(lowering *l, loop_buffer *b, sym value) {
 
 void lower_fill(lowering *l, loop_buffer *b, sym value) {
   if (try_attach(l, b, b, value) || try_attach_transposed(l, b, value)) return;
-  loop_kernel *k = lower_new_kernel(l, b->node, IR_MAP, &b->shape);
+  loop_kernel *k = new_kernel(l, b->node, IR_MAP, &b->shape);
   k->stage = b->stage;
   add_store(l, k, b, own_address(b), value);
 }
@@ -176,7 +176,7 @@ static void lower_scatter(lowering *l, const ir_node *x) {
   }
   loop_buffer *b = result_buffer(l, x, NULL);
   lower_fill(l, b, base);
-  add_store(l, lower_new_kernel(l, x, IR_SCATTER, &x->reduced), b,
+  add_store(l, new_kernel(l, x, IR_SCATTER, &x->reduced), b,
             sym_select(inside, lower_address(b, &index), sym_int(l->pool, -1)), update);
 }
 
@@ -189,7 +189,7 @@ static void lower_computed(lowering *l, const ir_node *x) {
   // The operands come first, since they may need kernels of their own.
   loop_kernel draft = {x->kind, x, map_get_index(&l->stages, x), 0, x->shape, x->reduced, value};
   if (x->kind == IR_CONTRACT || x->kind == IR_ATTENTION) lower_operands(l, &draft);
-  loop_kernel *k = lower_new_kernel(l, x, x->kind, &x->shape);
+  loop_kernel *k = new_kernel(l, x, x->kind, &x->shape);
   draft.order = k->order;
   *k = draft;
   loop_buffer *b = result_buffer(l, x,
@@ -214,7 +214,7 @@ static void lower_plain(lowering *l, const ir_node *x) {
   ir_collect_sources(x, &sources);
   // The evaluator works from the node. The kernel only says what that reads and writes.
   sym reads = sym_int(l->pool, 0);
-  loop_kernel *k = lower_new_kernel(l, x, x->kind, &x->shape);
+  loop_kernel *k = new_kernel(l, x, x->kind, &x->shape);
   loop_buffer *result = result_buffer(l, x, NULL);
   add_store(l, k, result, reads, reads);
   EACH(source, sources) {

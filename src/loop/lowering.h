@@ -42,7 +42,6 @@ void lower_sort_axes(sym address, const sym *extents, int first, int count, int 
 
 // lower.c: a kernel for each node.
 loop_buffer *lower_buffer_of(lowering *l, const ir_node *x);
-loop_kernel *lower_new_kernel(lowering *l, const ir_node *x, ir_kind kind, const ir_axes *shape);
 // Fills a buffer with `value`, over its own axes.
 void lower_fill(lowering *l, loop_buffer *b, sym value);
 

@@ -65,9 +65,7 @@ bool op_wants_output(const op_context *c, int k) {
 }
 
 const onnx_attribute *op_attribute(const op_context *c, const char *name) {
-  EACH(attribute, c->node->attributes)
-    if (!strcmp(attribute->name, name)) return attribute;
-  return NULL;
+  return onnx_find_attribute(c->node, name);
 }
 
 // Writers may leave out a number that is 0.

@@ -51,12 +51,6 @@ static string_list all_renamed(inliner *in, const call *c, string_list names) {
   return result;
 }
 
-static const onnx_attribute *find_attribute(const onnx_node *node, const char *name) {
-  EACH(attribute, node->attributes)
-    if (!strcmp(attribute->name, name)) return attribute;
-  return NULL;
-}
-
 static void copy_nodes(inliner *in, const call *c, const onnx_graph *from, onnx_graph *to);
 
 static const onnx_graph *copy_graph(inliner *in, const call *c, const onnx_graph *from) {
@@ -81,9 +75,9 @@ static onnx_node copy_node(inliner *in, const call *c, const onnx_node *from) {
   EACH(attribute, from->attributes) {
     counted(in, attribute->name);
     const onnx_attribute *value = attribute;
-    if (c && attribute->reference) value = find_attribute(c->node, attribute->reference);
+    if (c && attribute->reference) value = onnx_find_attribute(c->node, attribute->reference);
     bool is_callers = value && value != attribute;
-    if (!value) value = find_attribute(c->signature, attribute->reference);
+    if (!value) value = onnx_find_attribute(c->signature, attribute->reference);
     if (!value) continue;
     onnx_attribute copy = *value;
     copy.name = attribute->name;

@@ -226,3 +226,9 @@ void onnx_format_shape(text *out, const onnx_value *value) {
   }
   text_printf(out, "]");
 }
+
+const onnx_attribute *onnx_find_attribute(const onnx_node *node, const char *name) {
+  EACH(attribute, node->attributes)
+    if (!strcmp(attribute->name, name)) return attribute;
+  return NULL;
+}

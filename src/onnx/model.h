@@ -77,6 +77,9 @@ typedef struct {
   int ordinal; // unique in the model
 } onnx_node;
 
+// NULL if it has none of that name.
+const onnx_attribute *onnx_find_attribute(const onnx_node *node, const char *name);
+
 typedef struct onnx_graph {
   LIST(onnx_node) nodes;
   LIST(const onnx_tensor *) initializers;

@@ -133,15 +133,19 @@ void source_close(source *s) {
   arena_free(&s->arena);
 }
 
-status *source_write(const source *s, const char *path, const bytes *pieces, int count) {
+const mapped_file *source_find_file(const source *s, const char *path) {
   struct stat target;
-  if (!stat(path, &target))
-    EACH(file, s->files)
-      if (file->may_change && file->info.st_dev == target.st_dev &&
-          file->info.st_ino == target.st_ino)
-        return status_new(STATUS_IO,
-                          "cannot write %s: the model was read from that file; choose another name",
-                          path);
+  if (stat(path, &target)) return NULL;
+  EACH(file, s->files)
+    if (file->info.st_dev == target.st_dev && file->info.st_ino == target.st_ino) return file;
+  return NULL;
+}
+
+status *source_write(const source *s, const char *path, const bytes *pieces, int count) {
+  const mapped_file *file = source_find_file(s, path);
+  if (file && file->may_change)
+    return status_new(
+        STATUS_IO, "cannot write %s: the model was read from that file; choose another name", path);
   return file_replace(path, pieces, count, 0666);
 }
 

@@ -28,6 +28,8 @@ void source_close(source *s);
 // Changes the model, and notes that for a save. Runs under arena_try.
 void source_edit(source *s, onnx_edits edits);
 
+// The file that `path` leads to, if it is one of those that were read.
+const mapped_file *source_find_file(const source *s, const char *path);
 // Both refuse to replace a file of the ONNX model.
 status *source_write(const source *s, const char *path, const bytes *pieces, int count);
 status *source_save(const source *s, const char *precision, const char *path);

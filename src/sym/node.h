@@ -19,9 +19,8 @@ typedef struct {
   int64_t constant;
 } polynomial;
 
-// These two point into `*e`, which must outlive the result.
+// Points into `*e`, which must outlive the result.
 polynomial sym_as_polynomial(const sym *e);
-const sym *sym_factors(const sym *monomial, int *count);
 
 sym sym_int_add(sym a, sym b);
 sym sym_int_mul(sym a, sym b);

@@ -22,7 +22,8 @@ polynomial sym_as_polynomial(const sym *e) {
   return (polynomial){1, e, &one, 0};
 }
 
-const sym *sym_factors(const sym *monomial, int *count) {
+// Points into `*monomial`, which must outlive the result.
+static const sym *factors_of(const sym *monomial, int *count) {
   bool product = (*monomial)->kind == SYM_PRODUCT;
   *count = product ? (*monomial)->count : 1;
   return product ? (*monomial)->args : monomial;
@@ -79,7 +80,7 @@ static sym monomial_of(int count, const sym *factors) {
 static int degree(polynomial p) {
   int most = 0;
   for (int k = 0, count; k < p.count; k++) {
-    sym_factors(&p.monomials[k], &count);
+    factors_of(&p.monomials[k], &count);
     most = (int)max64(most, count);
   }
   return most;
@@ -87,7 +88,7 @@ static int degree(polynomial p) {
 
 static sym multiply_monomials(sym a, sym b) {
   int na, nb, count = 0;
-  const sym *fa = sym_factors(&a, &na), *fb = sym_factors(&b, &nb);
+  const sym *fa = factors_of(&a, &na), *fb = factors_of(&b, &nb);
   sym merged[MAX_DEGREE];
   for (int i = 0, j = 0; i < na || j < nb;)
     merged[count++] = j == nb || (i < na && fa[i]->id < fb[j]->id) ? fa[i++] : fb[j++];
@@ -134,7 +135,7 @@ static bool divide_monomials(sym a, sym b, sym *quotient) {
   *quotient = a;
   if (!a || !b) return !b;
   int na, nb, count = 0, j = 0;
-  const sym *fa = sym_factors(&a, &na), *fb = sym_factors(&b, &nb);
+  const sym *fa = factors_of(&a, &na), *fb = factors_of(&b, &nb);
   sym left[MAX_DEGREE];
   for (int i = 0; i < na; i++) {
     if (j < nb && fa[i] == fb[j])
@@ -151,7 +152,7 @@ static int leading_term(polynomial p) {
   int best = 0;
   for (int k = 1; k < p.count; k++) {
     int n, m;
-    const sym *mine = sym_factors(&p.monomials[k], &n), *its = sym_factors(&p.monomials[best], &m);
+    const sym *mine = factors_of(&p.monomials[k], &n), *its = factors_of(&p.monomials[best], &m);
     int at = 0;
     while (n == m && at < n - 1 && mine[at] == its[at]) at++;
     if (n != m ? n > m : mine[at]->id < its[at]->id) best = k;
@@ -190,7 +191,7 @@ sym sym_exact_div(sym a, sym b) {
 // The product of the factors of `monomial` that are uniform, or of those that are not.
 static sym part_of(sym monomial, bool uniform) {
   int count, kept = 0;
-  const sym *factors = sym_factors(&monomial, &count);
+  const sym *factors = factors_of(&monomial, &count);
   sym part[MAX_DEGREE];
   for (int k = 0; k < count; k++)
     if (sym_is_uniform(factors[k]) == uniform) part[kept++] = factors[k];
@@ -223,7 +224,7 @@ sym sym_as_operations(sym e) {
     int count, g = 1;
     for (int k = 2; k < groups; k++)
       if (coefs[k] && (!coefs[g] || varying[k]->axes < varying[g]->axes)) g = k;
-    const sym *factors = sym_factors(&varying[g], &count);
+    const sym *factors = factors_of(&varying[g], &count);
     sym term = coefs[g];
     for (int k = 0; k < count; k++) term = raw(OP_IMUL, term, factors[k]);
     sum = raw(OP_IADD, sum, term);
@@ -244,7 +245,7 @@ bool sym_split_axis(sym e, int axis, sym *stride, sym *rest) {
       continue;
     }
     int count, uses = 0;
-    const sym *factors = sym_factors(&p.monomials[k], &count);
+    const sym *factors = factors_of(&p.monomials[k], &count);
     sym index = NULL, quotient;
     for (int f = 0; f < count; f++) {
       if (!sym_uses_axis(factors[f], axis)) continue;

@@ -107,6 +107,20 @@ def test_a_failure_names_its_cause(path, flags, cause):
     assert done.stdout.splitlines()[-1].startswith("&&&& FAILED") and path.read_bytes() == DATA
 
 
+@pytest.mark.parametrize("name", ["weights", "x.bin"])
+@pytest.mark.parametrize(
+    "flag", ["saveEngine", "exportOutput", "exportTimes", "exportProfile", "exportLayerInfo"]
+)
+def test_nothing_is_written_over_weights_or_an_input(path, tmp_path, flag, name):
+    proto = onnx.load_from_string(model("float[4] x", "y = Add(x, w)", w=normal(4)))
+    onnx.save(proto, path, save_as_external_data=True, location="weights", size_threshold=0)
+    normal(4).tofile(tmp_path / "x.bin")
+    flags = [f"--loadInputs=x:{tmp_path}/x.bin", f"--{flag}={tmp_path}/./{name}"]
+    done = command("trtexec", f"--onnx={path}", *QUICK, *flags)
+    assert done.returncode == 1 and f"cannot write {tmp_path}/./{name}" in done.stderr
+    assert (tmp_path / name).read_bytes() == normal(4).tobytes()
+
+
 def test_a_tensorrt_plan_is_refused(path):
     path.write_bytes(b"ftrt" + bytes(99))
     done = command("trtexec", f"--loadEngine={path}")

@@ -107,8 +107,8 @@ static pliant_engine *build(const trtexec_flags *flags) {
   return engine;
 }
 
-static void load_data(const trtexec_flags *flags, const pliant_engine_info *info,
-                      pliant_tensor *inputs) {
+// The data of each is the path of its file.
+static pliant_shapes input_files(const trtexec_flags *flags) {
   char *rest = flags->load_inputs ? format_string("%s", flags->load_inputs) : NULL;
   pliant_tensor *entries = allocate(rest ? strlen(rest) : 0, sizeof *entries);
   pliant_shapes files = {entries};
@@ -116,16 +116,22 @@ static void load_data(const trtexec_flags *flags, const pliant_engine_info *info
     char *colon = strrchr(item, ':');
     if (!colon) die(EXIT_USAGE, "--loadInputs has \"%s\", where it takes NAME:FILE", item);
     if (colon - item > 2 && colon[-2] == ':' && starts_with_drive(colon - 1)) colon -= 2;
-    entries[files.count++] =
-        (pliant_tensor){unquoted(item, (int)(colon - item)), .data = colon + 1};
+    entries[files.count++] = (pliant_tensor){unquoted(item, (int)(colon - item)),
+                                             .data = (void *)native_path(colon + 1)};
   }
+  return files;
+}
+
+static void load_data(const trtexec_flags *flags, const pliant_engine_info *info,
+                      pliant_tensor *inputs) {
+  pliant_shapes files = input_files(flags);
   require_inputs(files, info, "--loadInputs");
   unsigned short state[3] = {0, 0, 0x330E};
   for (pliant_tensor *t = inputs; t < inputs + info->input_count; t++) {
     const pliant_tensor *file = find_named(files, t->name);
     size_t wanted = (size_t)element_count(t) * pliant_type_size(t->type), size = wanted;
     if (file)
-      t->data = read_file(native_path(file->data), &size);
+      t->data = read_file(file->data, &size);
     else if (!t->data)
       fill_randomly(t, state);
     if (size != wanted)
@@ -161,6 +167,23 @@ static void infer(const trtexec_flags *flags, pliant_engine *engine) {
   pliant_status_free(status);
 }
 
+static void spare_inputs(const trtexec_flags *flags, const char *path) {
+  pliant_shapes files = input_files(flags);
+  for (int k = 0; k < files.count; k++)
+    if (same_file(path, files.tensors[k].data))
+      die(EXIT_FAULT, "cannot write %s: --loadInputs reads that file", path);
+}
+
+static void check_export(const trtexec_flags *flags, const pliant_engine *engine,
+                         const char *path) {
+  if (!path) return;
+  spare_inputs(flags, path);
+  if (pliant_engine_came_from(engine, path) || (flags->onnx && same_file(path, flags->onnx)))
+    die(EXIT_FAULT, "cannot write %s: the model was read from that file", path);
+  if (flags->save_engine && same_file(path, flags->save_engine))
+    die(EXIT_FAULT, "cannot write %s: the engine was saved to that file", path);
+}
+
 int command_trtexec(int argc, char **argv) {
   command_line = "";
   for (int k = 0; k < argc; k++) command_line = format_string("%s %s", command_line, argv[k]);
@@ -172,8 +195,13 @@ int command_trtexec(int argc, char **argv) {
     return 0;
   }
   log_line('I', "This is pliant %s, standing in for TensorRT", pliant_version());
+  if (flags.save_engine) spare_inputs(&flags, flags.save_engine);
   pliant_engine *engine = build(&flags);
   if (flags.save_engine) check(pliant_engine_save(engine, flags.save_engine));
+  check_export(&flags, engine, flags.export_layers);
+  check_export(&flags, engine, flags.export_output);
+  check_export(&flags, engine, flags.export_profile);
+  check_export(&flags, engine, flags.export_times);
   if (flags.dump_layers) {
     char *report;
     check(pliant_engine_describe(engine, &report));

@@ -23,12 +23,7 @@ void log_line(char level, const char *format, ...) {
   fflush(stdout);
 }
 
-static FILE *start_json(const trtexec_flags *flags, const char *path, const char *opening) {
-  if ((flags->onnx && same_file(path, flags->onnx)) ||
-      (flags->load_engine && same_file(path, flags->load_engine)))
-    die(EXIT_FAULT, "cannot write %s: the model was read from that file", path);
-  if (flags->save_engine && same_file(path, flags->save_engine))
-    die(EXIT_FAULT, "cannot write %s: the engine was saved to that file", path);
+static FILE *start_json(const char *path, const char *opening) {
   FILE *file = fopen(path, "w");
   if (!file) die(EXIT_FAULT, "cannot write %s: %s", path, strerror(errno));
   fputs(opening, file);
@@ -60,7 +55,7 @@ static void start_named(FILE *file, bool is_first, const char *name) {
 
 void report_layers(const trtexec_flags *flags, const pliant_engine *engine) {
   const pliant_engine_info *info = pliant_engine_get_info(engine);
-  FILE *file = start_json(flags, flags->export_layers, "{\"Layers\": [");
+  FILE *file = start_json(flags->export_layers, "{\"Layers\": [");
   pliant_node node;
   for (int k = 0; pliant_engine_get_node(engine, k, &node); k++)
     print_item(file, !k, "", node.name);
@@ -100,7 +95,7 @@ static double sort_for_median(double *values, int count) {
 }
 
 static void export_times(const trtexec_flags *flags, const run_times *runs, int count) {
-  FILE *file = start_json(flags, flags->export_times, "[");
+  FILE *file = start_json(flags->export_times, "[");
   for (const run_times *t = runs; t < runs + count; t++)
     fprintf(file,
             "%s\n  {\"startEnqMs\": %f, \"endEnqMs\": %f, \"startH2dMs\": %f, \"endH2dMs\": %f, "
@@ -163,7 +158,7 @@ void report_outputs(const trtexec_flags *flags, const pliant_tensor *outputs, in
     putchar('\n');
   }
   if (!flags->export_output) return;
-  FILE *file = start_json(flags, flags->export_output, "[");
+  FILE *file = start_json(flags->export_output, "[");
   for (int k = 0; k < count; k++) {
     start_named(file, !k, outputs[k].name);
     fprintf(file, ", \"dimensions\": \"%s\", \"values\": [", shape_text(&outputs[k]));
@@ -177,7 +172,7 @@ void report_kernels(const trtexec_flags *flags, const pliant_kernel_profile *ker
                     double *seconds, int runs) {
   double total = 0;
   for (int k = 0; k < count * runs; k++) total += seconds[k] * 1e3;
-  FILE *file = flags->export_profile ? start_json(flags, flags->export_profile, "[") : NULL;
+  FILE *file = flags->export_profile ? start_json(flags->export_profile, "[") : NULL;
   if (file) fprintf(file, "\n  {\"count\": %d}", runs);
   if (flags->dump_profile) {
     log_line('I', "=== Profile (%d iterations ) ===", runs);
