@@ -39,11 +39,18 @@ static status *block_allocate(context *c, block *b, int64_t size, bool has_grown
   return allocate_exactly(c, b, max64(size, 1));
 }
 
+bool run_can_free(context *c) {
+  return !c->device->keeps_memory || !c->device->keeps_memory(c->queue);
+}
+
 status *block_reserve(context *c, block *b, int64_t size) {
   if (b->memory && size <= b->capacity) return NULL;
   uint64_t first_run = b->memory ? b->run : c->runs;
+  if (run_can_free(c)) block_free(c, b);
+  block larger;
+  TRY(block_allocate(c, &larger, size, first_run != c->runs));
   block_free(c, b);
-  TRY(block_allocate(c, b, size, first_run != c->runs));
+  *b = larger;
   b->run = first_run;
   return NULL;
 }

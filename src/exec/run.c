@@ -170,8 +170,7 @@ static status *run_within_memory(context *c) {
   bool may_repeat = c->runs > 1, may_free = !run_reads_own_memory(c);
   for (;; may_repeat = false) {
     status *failure = run_find_variant(&(search){c->executable, c->call, attempt_run, c});
-    if (!failure || failure->code != STATUS_MEMORY || !may_free) return failure;
-    if (c->device->keeps_memory && c->device->keeps_memory(c->queue)) return failure;
+    if (!failure || failure->code != STATUS_MEMORY || !may_free || !run_can_free(c)) return failure;
     run_free_blocks(c);
     if (!may_repeat || c->is_final) return failure;
     status_free(failure);

@@ -67,6 +67,8 @@ status *block_reserve(context *c, block *b, int64_t size);
 // The same, keeping the first `used` bytes.
 status *block_extend(context *c, block *b, int64_t used, int64_t size);
 void run_free_blocks(context *c);
+// False if a captured graph may use the blocks, so that freeing them gives nothing back.
+bool run_can_free(context *c);
 // Whether an input is an output of the last run.
 bool run_reads_own_memory(const context *c);
 void run_return_lent_bytes(context *c);
