@@ -37,7 +37,7 @@ static void conclude(void *argument) {
                  arena_printf(&job->arena, "%s%s", job->refusal->message,
                               job->options->fix ? "\n  no fixed model was written" : ""));
   if (job->report.fixed.size)
-    fail_on(source_write(&job->source, job->options->fix, &job->report.fixed, 1));
+    fail_on(source_write(&job->source, job->options->fix, job->report.fixed));
   job->result->ok = check_is_ok(&job->report);
   job->result->report =
       strdup((job->options->json ? check_format_json : check_format_text)(&job->report));

@@ -141,12 +141,26 @@ const mapped_file *source_find_file(const source *s, const char *path) {
   return NULL;
 }
 
-status *source_write(const source *s, const char *path, const bytes *pieces, int count) {
-  const mapped_file *file = source_find_file(s, path);
-  if (file && file->may_change)
-    return status_new(
-        STATUS_IO, "cannot write %s: the model was read from that file; choose another name", path);
-  return file_replace(path, pieces, count, 0666);
+static status *refuse_to_write(const char *path, const char *reason) {
+  return status_new(STATUS_IO, "cannot write %s: %s; choose another name", path, reason);
+}
+
+#define WAS_READ "the model was read from that file"
+
+status *source_write(const source *s, const char *path, bytes contents) {
+  if (source_find_file(s, path)) return refuse_to_write(path, WAS_READ);
+  return file_replace(path, &contents, 1, 0666);
+}
+
+// A model that came as bytes, or through an engine file, is known only by its name.
+static bool holds_onnx(const char *path) {
+  const char *suffix = strrchr(path, '.');
+  if (!suffix || strcasecmp(suffix, ".onnx") != 0) return false;
+  bytes contents;
+  status_free(file_map(path, &contents, NULL));
+  bool result = contents.size && !engine_file_detect(contents);
+  file_unmap(contents);
+  return result;
 }
 
 typedef struct {
@@ -160,10 +174,13 @@ static void save(void *argument) {
   engine_options options = job->source->options;
   options.precision = job->precision;
   piece_list pieces = engine_file_write(&job->arena, job->source->model, &options);
-  fail_on(source_write(job->source, job->path, pieces.items, pieces.count));
+  fail_on(file_replace(job->path, pieces.items, pieces.count, 0666));
 }
 
 status *source_save(const source *s, const char *precision, const char *path) {
+  const mapped_file *file = source_find_file(s, path);
+  if (file && file->may_change) return refuse_to_write(path, WAS_READ);
+  if (holds_onnx(path)) return refuse_to_write(path, "an engine file would replace an ONNX model");
   TRY(files_check(&s->files));
   save_job job = {s, precision, path};
   status *failure = arena_try(save, &job);

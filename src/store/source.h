@@ -30,8 +30,9 @@ void source_edit(source *s, onnx_edits edits);
 
 // The file that `path` leads to, if it is one of those that were read.
 const mapped_file *source_find_file(const source *s, const char *path);
-// Both refuse to replace a file of the ONNX model.
-status *source_write(const source *s, const char *path, const bytes *pieces, int count);
+// Refuses to replace a file that the model was read from.
+status *source_write(const source *s, const char *path, bytes contents);
+// The same, but it may replace its own engine file, and no other ONNX model either.
 status *source_save(const source *s, const char *precision, const char *path);
 
 // engine_file.c. docs/engine-files.md has the format. These run under arena_try.

@@ -206,6 +206,23 @@ def test_saving_never_replaces_the_model(tmp_path):
     assert (tmp_path / "model.onnx").read_bytes() == DATA
 
 
+def test_saving_spares_a_model_that_came_as_bytes_or_through_an_engine(tmp_path, whole):
+    (tmp_path / "model.onnx").write_bytes(DATA)
+    for data in (DATA, whole):
+        engine = pliant.load(data, "cpu")
+        with pytest.raises(pliant.Error, match="would replace an ONNX model"):
+            engine.save(tmp_path / "model.onnx")
+        engine.save(tmp_path / "engine.onnx")
+    assert (tmp_path / "model.onnx").read_bytes() == DATA
+    assert (tmp_path / "engine.onnx").read_bytes() == whole
+
+
+def test_a_fixed_model_never_replaces_the_engine_that_it_came_from(tmp_path, whole):
+    result = command("check", tmp_path / "engine", "--fix", tmp_path / "engine")
+    assert result.returncode == 1 and "the model was read from that file" in result.stderr
+    assert (tmp_path / "engine").read_bytes() == whole
+
+
 def test_format_1_still_opens():
     """The file holds y = x @ arange(64).reshape(8, 8) + 1, saved with fp16. Never rewrite it."""
     engine = pliant.load(Path(__file__).parent / "format1.pliant", "cpu")
