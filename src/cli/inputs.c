@@ -165,10 +165,11 @@ static void parse_nested(literal *l, int depth) {
     return;
   }
   int64_t length = 0;
-  for (l->at += 1 + strspn(l->at + 1, BLANKS); *l->at != ']';
-       length++, l->at += strspn(l->at, "," BLANKS)) {
+  for (l->at += 1 + strspn(l->at + 1, BLANKS); *l->at != ']'; length++) {
     if (!*l->at) refuse_literal(l, "a ] is missing");
     parse_nested(l, depth + 1);
+    l->at += strspn(l->at, BLANKS);
+    if (*l->at == ',') l->at += 1 + strspn(l->at + 1, BLANKS);
   }
   l->at++;
   if (t->shape[depth] >= 0 && t->shape[depth] != length)
@@ -251,9 +252,9 @@ static bool is_archive(const char *argument) {
          (!strchr(argument, '=') || file_exists(argument));
 }
 
-// Adds its arrays for the inputs that have no value yet, and gives the new count.
+// Adds its arrays for the inputs that are not among the first `named`, and gives the new count.
 static int read_archive(const pliant_engine_info *info, const char *path, pliant_tensor *inputs,
-                        int count) {
+                        int named, int count) {
   size_t size;
   const char *data = read_file(path, &size);
   if (!npz_detect(data, size)) {
@@ -266,8 +267,13 @@ static int read_archive(const pliant_engine_info *info, const char *path, pliant
        input++) {
     const npz_member *array = find_array(arrays, input->name);
     any |= array != NULL;
-    for (int k = 0; k < count; k++)
-      if (!strcmp(inputs[k].name, input->name)) array = NULL;
+    for (int k = 0; array && k < count; k++) {
+      if (strcmp(inputs[k].name, input->name) != 0) continue;
+      if (k >= named)
+        die(EXIT_FAULT, "%s is in more than one archive; choose one, as in -i %s=%s", input->name,
+            input->name, path);
+      array = NULL;
+    }
     if (!array) continue;
     inputs[count] = npz_read(array);
     inputs[count++].name = input->name;
@@ -289,8 +295,8 @@ tensor_list read_inputs(const arguments *args, const pliant_engine *engine) {
   input_files = NULL;
   for (int k = 0; k < args->input_count; k++)
     if (!is_archive(args->inputs[k])) inputs[count++] = read_value(info, args->inputs[k], state);
-  for (int k = 0; k < args->input_count; k++)
+  for (int k = 0, named = count; k < args->input_count; k++)
     if (is_archive(args->inputs[k]))
-      count = read_archive(info, input_file(args->inputs[k]), inputs, count);
+      count = read_archive(info, input_file(args->inputs[k]), inputs, named, count);
   return (tensor_list){inputs, count};
 }

@@ -68,6 +68,13 @@ def test_a_named_input_comes_before_an_archive_and_a_lone_array_needs_no_name(ru
     assert_right(run("-i", "a=b.npz", "-i", "n=lone.npz", "-o", "."), tmp_path)
 
 
+def test_an_input_that_two_archives_hold_must_be_chosen(run, tmp_path):
+    np.savez(tmp_path / "a.npz", x=X, n=N * 0)
+    np.savez(tmp_path / "b.npz", n=N)
+    assert_refused(run("-i", "a.npz", "-i", "b.npz"), "n is in more than one archive")
+    assert_right(run("-i", "a.npz", "-i", "b.npz", "-i", "n=b.npz", "-o", "."), tmp_path)
+
+
 def test_an_archive_with_other_names_lists_them(run, tmp_path):
     np.savez(tmp_path / "in.npz", X, N)
     assert_refused(run("-i", "in.npz"), "has the name of an input: arr_0, arr_1")
@@ -103,7 +110,7 @@ def test_a_shape_may_be_typed_in_many_ways(run, tmp_path, shape):
     assert (result.returncode, result.stdout) == (0, plain.stdout)
 
 
-@pytest.mark.parametrize("value", ["n=[1-2]", "n=[1.0.0]", "n=2xx3", "n=2x", "n=2x-1"])
+@pytest.mark.parametrize("value", ["n=[1-2]", "n=[1,,2]", "n=[1.0.0]", "n=2xx3", "n=2x", "n=2x-1"])
 def test_a_slip_of_the_finger_is_not_read_as_something_else(run, value):
     assert_refused(run("-i", "x=2x3x4", "-i", value), value[2:])
 
