@@ -1,7 +1,12 @@
-// Narrow floats, hashes, the thread pool, and placing buffers.
+// Narrow floats, hashes, the thread pool, cgroups, and placing buffers.
 #include <math.h>
 #include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
+#include "base/budget.h"
 #include "base/half.h"
 #include "base/pool.h"
 #include "plan/plan.h"
@@ -80,12 +85,40 @@ static void buffers_that_are_alive_together_never_overlap(void **state) {
   }
 }
 
+static void the_least_limit_of_a_cgroup_and_those_above_it_counts(void **state) {
+  (void)state;
+  static const char *const files[][2] = {
+      {"slice"},
+      {"slice/memory.max", "3000\n"},
+      {"slice/unit"},
+      {"slice/unit/memory.max", "max\n"},
+      {"memory"},
+      {"memory/memory.limit_in_bytes", "2000\n"},
+      {"service", "0::/slice/unit\n"},
+      {"container", "5:cpu:/slice\n4:memory:/docker/1\n0::/\n"},
+      {"free", "5:cpu:/slice\n0::/\n"},
+  };
+  char root[] = "/tmp/pliant-XXXXXX";
+  assert_true(mkdtemp(root) && !chdir(root));
+  for (int k = 0; k < COUNT_OF(files); k++) {
+    FILE *file = files[k][1] ? fopen(files[k][0], "w") : NULL;
+    if (file) fputs(files[k][1], file);
+    assert_false(file ? fclose(file) : mkdir(files[k][0], 0700));
+  }
+  assert_int_equal(budget_cgroup_bytes("service", root), 3000);
+  assert_int_equal(budget_cgroup_bytes("container", root), 2000);
+  assert_int_equal(budget_cgroup_bytes("free", root), INT64_MAX);
+  for (int k = COUNT_OF(files); k--;) assert_false(remove(files[k][0]));
+  assert_false(rmdir(root));
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(narrow_floats_round_to_the_nearest_even),
       cmocka_unit_test(a_hash_does_not_depend_on_how_bytes_are_cut),
       cmocka_unit_test(the_pool_runs_each_task_once),
       cmocka_unit_test(buffers_that_are_alive_together_never_overlap),
+      cmocka_unit_test(the_least_limit_of_a_cgroup_and_those_above_it_counts),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
