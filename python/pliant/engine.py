@@ -180,7 +180,7 @@ def load(
     *,
     steady: str | Iterable[str] = (),
     types: Mapping[str, str] | None = None,
-    outputs: Iterable[str] = (),
+    outputs: str | Iterable[str] = (),
     note: str | None = None,
     memory_limit: int | None = None,
 ) -> Engine:
@@ -205,8 +205,8 @@ def load(
         path, data = os.fsencode(path_or_bytes), b""
     if device not in ("cpu", "reference"):
         _nvrtc.preload()
-    names = (steady,) if isinstance(steady, str) else tuple(steady)
-    edits = dict(types or {}), tuple(outputs), note
+    names, wanted = ((x,) if isinstance(x, str) else tuple(x) for x in (steady, outputs))
+    edits = dict(types or {}), wanted, note
     with _progress.display() as progress:
         limit = int(memory_limit or 0)
         return Engine(

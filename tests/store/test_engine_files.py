@@ -223,6 +223,12 @@ def test_a_fixed_model_never_replaces_the_engine_that_it_came_from(tmp_path, who
     assert (tmp_path / "engine").read_bytes() == whole
 
 
+def test_an_engine_keeps_one_output_that_was_given_as_a_string(tmp_path):
+    data = model("float[N] x", "inner = Neg(x) y = Abs(inner)")
+    pliant.load(data, "cpu", outputs="inner").save(tmp_path / "engine")
+    assert pliant.load(tmp_path / "engine", "cpu").run({"x": [2]})["inner"].tolist() == [-2]
+
+
 def test_format_1_still_opens():
     """The file holds y = x @ arange(64).reshape(8, 8) + 1, saved with fp16. Never rewrite it."""
     engine = pliant.load(Path(__file__).parent / "format1.pliant", "cpu")
