@@ -21,7 +21,5 @@ static inline void budget_return(memory_budget *b, int64_t size) { b->used -= si
 // The machine's memory and swap, or its cgroup's if that is less. Linux grants more than this, and
 // then kills the process that uses it.
 int64_t budget_host_bytes(void);
-// The least limit of the cgroups in the file `list`, whose folders are under `mount`, or INT64_MAX.
-int64_t budget_cgroup_bytes(const char *list, const char *mount);
 
 #endif

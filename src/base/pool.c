@@ -7,12 +7,12 @@
 #include <signal.h>
 #include <stdalign.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/arena.h"
+#include "base/cgroup.h"
 #include "base/clock.h"
 
 // Long enough to bridge the serial steps between kernels, short enough to leave an idle CPU idle.
@@ -52,14 +52,7 @@ __attribute__((constructor)) static void watch_forks(void) {
 int pool_available_cpus(void) {
   cpu_set_t set;
   int64_t cpus = sched_getaffinity(0, sizeof set, &set) ? 1 : CPU_COUNT(&set);
-  FILE *limit = fopen("/sys/fs/cgroup/cpu.max", "re");
-  char line[64], *rest;
-  if (limit && fgets(line, sizeof line, limit)) {
-    int64_t quota = strtoll(line, &rest, 10), period = strtoll(rest, NULL, 10);
-    if (quota > 0 && period > 0) cpus = min64(cpus, ceil_div(quota, period));
-  }
-  if (limit) fclose(limit);
-  return (int)cpus;
+  return (int)min64(cpus, cgroup_read("").cpus);
 }
 
 static void relax(void) {

@@ -80,13 +80,19 @@ static float *pack_weights(const loop_kernel *k, sym load) {
   int64_t taps = ir_static_size(&k->reduced), columns = k->shape.at[column]->value.i;
   if (!loop_may_pack(b, (double)taps * (double)columns)) return NULL;
   float *packed = NEW(load->pool->arena, float, taps *columns);
+  int64_t start;
+  loop_weights row = {b->node->data,
+                      b->type,
+                      .column_stride = stride->value.i,
+                      .batch_offsets = &(int64_t){0},
+                      .tap_offsets = &start,
+                      .length = b->length->value.i};
   for (int64_t tap = 0; tap < taps; tap++) {
     ir_axes point = ir_unflatten_index(&k->reduced, sym_int(load->pool, tap)), index = {0};
     for (int d = 0; d < point.count; d++) index.at[column + 1 + d] = point.at[d];
-    int64_t start = loop_origin(sym_substitute(address, index.at), ~0U)->value.i;
+    start = loop_origin(sym_substitute(address, index.at), ~0U)->value.i;
     for (int64_t at = 0; at < columns; at++)
-      packed[tap * columns + at] =
-          (float)dtype_load(b->type, b->node->data, start + at * stride->value.i).f;
+      packed[tap * columns + at] = loop_weight(&row, 0, 0, 0, at);
   }
   return packed;
 }

@@ -146,7 +146,7 @@ typedef struct {
 
 // A view can repeat a constant without end. What does is left to the run, and its memory limit.
 static inline bool loop_may_pack(const loop_buffer *constant, double elements) {
-  return elements <= 0x1p20 + 16 * (double)constant->length->value.i;
+  return elements <= 0x1p16 + 16 * (double)constant->length->value.i;
 }
 
 loop_weights loop_describe_weights(const loop_kernel *k);

@@ -2,6 +2,7 @@
 
 import os
 import resource
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -162,6 +163,19 @@ def test_a_weight_that_is_stretched_without_end_is_not_packed():
     engine = pliant.load(data, "cpu", memory_limit=64 << 20)
     with pytest.raises(pliant.Error, match="limit"):
         engine.run({"x": np.ones((1, 2**20), np.float32)})
+
+
+def test_many_stretched_weights_take_little_memory_to_load():
+    weights = {f"w{k}": [[(k % 2 * 1.5 + 0.5) / 1000]] for k in range(200)}
+    step = "e{k} = Expand(w{k}, s) {b} = MatMul({a}, e{k})"
+    data = chain(step, 200, "float[N, 1000] h0", s=[1000, 1000], **weights)
+
+    def resident():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * 4096
+
+    before, engine = resident(), pliant.load(data, "cpu")
+    assert resident() - before < 400e6  # packed, they are 800 MB
+    np.testing.assert_allclose(engine.run({"h0": np.ones((2, 1000), "f")})["y"], 1, 1e-3)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/budget.h"
+#include "base/cgroup.h"
 #include "base/half.h"
 #include "base/pool.h"
 #include "plan/plan.h"
@@ -85,18 +85,33 @@ static void buffers_that_are_alive_together_never_overlap(void **state) {
   }
 }
 
+static void assert_limits(const char *groups, int64_t size, int64_t cpus) {
+  FILE *file = fopen("proc/self/cgroup", "w");
+  assert_true(file && fputs(groups, file) >= 0 && !fclose(file));
+  assert_int_equal(cgroup_read(".").bytes, size);
+  assert_int_equal(cgroup_read(".").cpus, cpus);
+}
+
 static void the_least_limit_of_a_cgroup_and_those_above_it_counts(void **state) {
   (void)state;
   static const char *const files[][2] = {
-      {"slice"},
-      {"slice/memory.max", "3000\n"},
-      {"slice/unit"},
-      {"slice/unit/memory.max", "max\n"},
-      {"memory"},
-      {"memory/memory.limit_in_bytes", "2000\n"},
-      {"service", "0::/slice/unit\n"},
-      {"container", "5:cpu:/slice\n4:memory:/docker/1\n0::/\n"},
-      {"free", "5:cpu:/slice\n0::/\n"},
+      {"proc"},
+      {"proc/self"},
+      {"proc/self/cgroup", ""},
+      {"sys"},
+      {"sys/fs"},
+      {"sys/fs/cgroup"},
+      {"sys/fs/cgroup/slice"},
+      {"sys/fs/cgroup/slice/memory.max", "3000\n"},
+      {"sys/fs/cgroup/slice/cpu.max", "max 100000\n"},
+      {"sys/fs/cgroup/slice/unit"},
+      {"sys/fs/cgroup/slice/unit/memory.max", "max\n"},
+      {"sys/fs/cgroup/slice/unit/cpu.max", "250000 100000\n"},
+      {"sys/fs/cgroup/memory"},
+      {"sys/fs/cgroup/memory/memory.limit_in_bytes", "2000\n"},
+      {"sys/fs/cgroup/cpu,cpuacct"},
+      {"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "200000\n"},
+      {"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n"},
   };
   char root[] = "/tmp/pliant-XXXXXX";
   assert_true(mkdtemp(root) && !chdir(root));
@@ -105,9 +120,9 @@ static void the_least_limit_of_a_cgroup_and_those_above_it_counts(void **state) 
     if (file) fputs(files[k][1], file);
     assert_false(file ? fclose(file) : mkdir(files[k][0], 0700));
   }
-  assert_int_equal(budget_cgroup_bytes("service", root), 3000);
-  assert_int_equal(budget_cgroup_bytes("container", root), 2000);
-  assert_int_equal(budget_cgroup_bytes("free", root), INT64_MAX);
+  assert_limits("0::/slice/unit\n", 3000, 3);
+  assert_limits("5:cpu,cpuacct:/docker/1\n4:memory:/docker/1\n0::/\n", 2000, 2);
+  assert_limits("5:pids:/slice\nbroken\n0::/\n", INT64_MAX, INT64_MAX);
   for (int k = COUNT_OF(files); k--;) assert_false(remove(files[k][0]));
   assert_false(rmdir(root));
 }
