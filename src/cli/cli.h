@@ -52,6 +52,8 @@ extern void (*report_failure)(const char *message);
 void *allocate(size_t count, size_t size);
 char *format_string(const char *format, ...) __attribute__((format(printf, 1, 2)));
 char *format_list(const char *format, va_list args);
+// Makes memory from malloc last as long.
+void *hold(void *memory);
 // Gives the new number of arguments.
 int drop_line_ends(int argc, char **argv);
 // A path as it was typed, or with / for \ unless there is a file of that very name.

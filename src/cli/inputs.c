@@ -44,11 +44,10 @@ pliant_tensor read_tensor(const char *path, const char *name) {
     pliant_status_free(status);
     die(EXIT_FAULT, "%s is neither a .npy file nor a whole ONNX tensor: %s", path, reason);
   }
-  pliant_tensor t = *parsed;
+  pliant_tensor t = *(pliant_tensor *)hold(parsed);
   t.name = path;
   allocate_data(&t);
   memcpy(t.data, parsed->data, (size_t)element_count(&t) * pliant_type_size(t.type));
-  free(parsed);
   return t;
 }
 

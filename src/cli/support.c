@@ -14,7 +14,7 @@ static struct held {
   void *memory;
 } *held;
 
-static void *hold(void *memory) {
+void *hold(void *memory) {
   struct held *link = malloc(sizeof *link);
   if (!link || !memory) {
     fputs("error: out of memory\n", stderr);
