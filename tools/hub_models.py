@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 from huggingface_hub import hf_hub_download
 from models import Inputs, Size, cached
-from targets import _import_timm
 
 GPT2_LAYERS = 12
 
@@ -135,7 +134,6 @@ def _write(model: HubModel, path: Path) -> None:
     import torch
     import transformers
 
-    _import_timm()
     example, *others = map(model.inputs, model.sizes)
     axes = {
         name: [d for d in range(x.ndim) if any(o[name].shape[d] != x.shape[d] for o in others)]

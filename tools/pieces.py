@@ -21,10 +21,12 @@ def in_pieces() -> Any:
             total += conv3d(x[:, k : k + 64], weight[:, k : k + 64], None, *options)
         return total
 
-    def double(x: Any, **options: Any) -> Any:
+    def double(x: Any, *sizes: Any, **options: Any) -> Any:
         if 8 * x.numel() < 2**31:
-            return interpolate(x, **options)
+            return interpolate(x, *sizes, **options)
         kind = torch.half if torch.is_autocast_enabled() else x.dtype
-        return torch.cat([interpolate(part, **options).to(kind) for part in x.split(64, 1)], 1)
+        return torch.cat(
+            [interpolate(part, *sizes, **options).to(kind) for part in x.split(64, 1)], 1
+        )
 
     return mock.patch.multiple(torch.nn.functional, conv3d=convolve, interpolate=double)

@@ -252,22 +252,9 @@ def _vits_inputs(rng: np.random.Generator, size: Size) -> Inputs:
     }
 
 
-def _import_timm() -> None:
-    """timm wants torchvision, which must match PyTorch's build, for layers that a ViT lacks."""
-    if importlib.util.find_spec("torchvision"):
-        return
-    sys.modules["timm.data"] = mock.Mock()
-    sys.modules["torchvision.ops.misc"] = mock.Mock(FrozenBatchNorm2d=type("Unused", (), {}))
-    try:
-        importlib.import_module("timm")
-    finally:
-        del sys.modules["timm.data"], sys.modules["torchvision.ops.misc"]
-
-
 def _parseq() -> Any:
     import torch
 
-    _import_timm()
     torch.backends.mha.set_fastpath_enabled(False)
     charset = string.digits + string.ascii_letters + string.punctuation
     module = _seeded(
