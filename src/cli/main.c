@@ -180,6 +180,10 @@ static int run_command(const command *c, int argc, char **argv) {
   return exit_status;
 }
 
+static bool asks_for_help(const char *word) {
+  return !strcmp(word, "--help") || !strcmp(word, "-h") || !strcmp(word, "help");
+}
+
 static int dispatch(int argc, char **argv) {
   const char *first = argc > 1 ? argv[1] : "";
   if (argc && !strcmp(basename(argv[0]), "trtexec")) return command_trtexec(argc, argv);
@@ -190,8 +194,9 @@ static int dispatch(int argc, char **argv) {
     printf("pliant %s\n", pliant_version());
     return 0;
   }
-  bool wants_help = !strcmp(first, "--help") || !strcmp(first, "-h") || !strcmp(first, "help");
-  if (wants_help && argc == 3) return dispatch(3, (char *[]){argv[0], argv[2], "--help", NULL});
+  bool wants_help = asks_for_help(first);
+  if (wants_help && argc == 3 && !asks_for_help(argv[2]))
+    return dispatch(3, (char *[]){argv[0], argv[2], "--help", NULL});
   if (argc > 1 && !wants_help) die(EXIT_USAGE, "%s is not a command; see `pliant --help`", first);
   print_overview(wants_help ? stdout : stderr);
   return wants_help ? 0 : EXIT_USAGE;

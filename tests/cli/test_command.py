@@ -131,6 +131,7 @@ def test_an_output_never_replaces_an_input_file(run, tmp_path):
 
 def test_help_and_version():
     assert command("--version").stdout == f"pliant {pliant.__version__}\n"
+    assert command("help", "help").stdout == command("--help").stdout
     for name in ("run", "build", "check", "inspect", "bench", "trtexec"):
         assert name in command("--help").stdout
         assert command("help", name).stdout == command(name, "--help").stdout
