@@ -9,8 +9,9 @@
 enum { FEWEST_TRIED = 1 << 15, MOST_TRIED = 1 << 20, SAMPLES = 64 };
 
 static sym new_symbol(sym_pool *pool, const char *name, int input, int64_t hi) {
-  return sym_var(pool, (sym_variable){hash_mix(hash_mix(0, 3), (uint64_t)pool->variables.count),
-                                      name, input, .type = DTYPE_I64, .hi = hi});
+  return sym_var(
+      pool, (sym_variable){
+                {KEY_ANALYSIS, pool->variables.count}, name, input, .type = DTYPE_I64, .hi = hi});
 }
 
 bool analysis_mentions(sym e, sym variable) {

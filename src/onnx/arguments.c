@@ -1,7 +1,6 @@
 // The inputs and attributes of an operator, checked.
 #include <string.h>
 
-#include "base/hash.h"
 #include "onnx/op.h"
 
 ir_node *op_optional(const op_context *c, int k) {
@@ -116,8 +115,7 @@ int64_t op_fix(const op_context *c, sym e) {
 }
 
 sym op_variable(op_context *c, dtype type, int64_t least, const char *name) {
-  uint64_t key = hash_mix(hash_mix(2, (uint64_t)c->node->ordinal), (uint64_t)(*c->variables)++);
-  key = hash_mix(hash_mix(key, (uint64_t)least), type);
+  sym_key key = {KEY_NODE, c->node->ordinal, (*c->variables)++, least, type};
   return sym_var(c->pool, (sym_variable){key, name, -1, .late = true, .type = dtype_widened(type),
                                          .lo = least, .hi = type == DTYPE_BOOL ? 1 : INT64_MAX});
 }

@@ -99,7 +99,10 @@ static void expand(inliner *in, const onnx_node *node, const onnx_function *f, o
   const onnx_node *s = &f->signature;
   if (node->inputs.count > s->inputs.count || node->outputs.count > s->outputs.count)
     fail(STATUS_MODEL, "%s has more inputs or outputs than its function %s", node->name, s->op);
-  call c = {node, s, arena_printf(in->arena, "%.100s#%d", s->op, node->ordinal), {in->arena}};
+  call c = {node,
+            s,
+            arena_printf(in->arena, "%.100s#%lld", s->op, (long long)node->ordinal),
+            {in->arena}};
   for (int k = 0; k < s->inputs.count; k++)
     map_put_string(&c.names, counted(in, s->inputs.items[k]),
                    k < node->inputs.count ? node->inputs.items[k] : "");

@@ -1,7 +1,6 @@
 // Walks an ONNX graph and calls each operator's lowering.
 #include <string.h>
 
-#include "base/hash.h"
 #include "onnx/bundle.h"
 
 // Each round starts with what the rules of the last one taught. Real models need two or three.
@@ -128,7 +127,7 @@ static ir_node *declare_input(ir_graph *g, const onnx_value *value, int position
   EACH(dim, value->dims) {
     if (dim->size > MAX_AXIS_SIZE)
       op_unsupported("its input %s has an axis longer than 2^40", value->name);
-    sym_variable axis = {hash_mix(1, (uint64_t)(position * MAX_RANK + shape.count) + 2),
+    sym_variable axis = {{KEY_AXIS, position, shape.count},
                          arena_printf(module->arena, "%s[%d]", value->name, shape.count),
                          position,
                          shape.count,
@@ -210,7 +209,8 @@ ir_module *onnx_import(arena *a, const onnx_model *model, const witness *w) {
 
 ir_module *onnx_import_rows(arena *a, const onnx_model *model) {
   ir_module *module = ir_module_new(a);
-  module->rows = sym_var(module->pool, (sym_variable){hash_mix(1, 2), "rows", .type = DTYPE_I64,
-                                                      .lo = 1, .hi = MAX_AXIS_SIZE});
+  module->rows =
+      sym_var(module->pool,
+              (sym_variable){{KEY_AXIS}, "rows", .type = DTYPE_I64, .lo = 1, .hi = MAX_AXIS_SIZE});
   return import(module, model, NULL);
 }

@@ -74,7 +74,7 @@ typedef struct {
   int64_t opset; // of the function that it came from, or 0
   string_list inputs, outputs;
   LIST(onnx_attribute) attributes;
-  int ordinal; // unique in the model
+  int64_t ordinal; // unique in the model
 } onnx_node;
 
 // NULL if it has none of that name.

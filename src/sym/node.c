@@ -107,7 +107,7 @@ sym sym_like(sym like, double value) {
 sym sym_var(sym_pool *pool, sym_variable variable) {
   sym_spend(pool, pool->variables.count / 16);
   EACH(known, pool->variables)
-    if (known->key == variable.key && known->type == variable.type) return known->self;
+    if (sym_same_key(known->key, variable.key)) return known->self;
   int number = pool->variables.count;
   PUSH(pool->arena, pool->variables, variable);
   sym e = sym_intern(&(sym_node){pool, SYM_VAR, variable.type, .value.i = number});

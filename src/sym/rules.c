@@ -128,7 +128,8 @@ static sym observe_rule(sym_rewriter *rewriter, sym e) {
   const witness *w = rewriter->context;
   if (e->kind != SYM_VAR) return NULL;
   EACH(seen, *w)
-    if (seen->key == variable_of(e)->key) return sym_constant(e->pool, e->type, seen->value);
+    if (sym_same_key(seen->key, variable_of(e)->key))
+      return sym_constant(e->pool, e->type, seen->value);
   return e;
 }
 

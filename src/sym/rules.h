@@ -22,7 +22,7 @@ typedef LIST(rule) rule_list;
 
 // The values that variables had in a call that no variant covered.
 typedef struct {
-  uint64_t key;
+  sym_key key;
   scalar value;
 } observation;
 

@@ -53,8 +53,21 @@ typedef struct sym_node {
   int64_t lo, hi; // bounds of an integer; the extreme values stand for none
 } sym_node;
 
+// Tells variables apart, and is the same in every variant of a model. It is not a hash, because two
+// variables that shared one would silently be taken as equal.
 typedef struct {
-  uint64_t key;     // the same in every variant of a model
+  enum { KEY_SEED, KEY_AXIS, KEY_NODE, KEY_ANALYSIS } kind;
+  int64_t owner, number, least; // such as an input and its axis, or a node and one of its variables
+  dtype type;
+} sym_key;
+
+static inline bool sym_same_key(sym_key a, sym_key b) {
+  return a.owner == b.owner && a.number == b.number && a.kind == b.kind && a.least == b.least &&
+         a.type == b.type;
+}
+
+typedef struct {
+  sym_key key;
   const char *name; // for formulas
   int input, axis;  // of an input axis; otherwise input is -1
   bool late;
@@ -83,7 +96,7 @@ sym sym_constant(sym_pool *pool, dtype type, scalar value);
 sym sym_int(sym_pool *pool, int64_t value);
 // A constant of the same type as `like`.
 sym sym_like(sym like, double value);
-// The variable with this key and type, which is made if it is new.
+// The variable with this key, which is made if it is new.
 sym sym_var(sym_pool *pool, sym_variable variable);
 sym sym_index(int axis, sym extent);
 sym sym_load(sym_pool *pool, const void *source, dtype stored, int count, const sym *index);

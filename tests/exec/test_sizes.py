@@ -238,3 +238,22 @@ def test_a_rank_that_depends_on_data_is_not_promised():
     engine = pliant.load(model("float[N] x", "found = NonZero(x) y = Squeeze(found)"), "cpu")
     assert engine.output_shapes({"x": (3,)}) == {"y": None}
     assert [engine.run({"x": x})["y"].shape for x in ([0, 1, 1], [0, 1, 0])] == [(2,), ()]
+
+
+@pytest.mark.parametrize("kind", ["bool", "int32", "int64"])
+@pytest.mark.parametrize("earlier", range(6))
+def test_a_value_that_is_read_back_is_never_taken_for_an_input_axis(kind, earlier):
+    """Each is a variable, which is known by its place in the model."""
+    body = " ".join(f"x{k + 1} = Neg(x{k})" for k in range(earlier))
+    use = "r = Range(zero, n, one)"
+    if kind == "bool":
+        use = """r = If(n) <then_branch = a () => (float p) {p = Constant<value_float=1.0>()},
+                            else_branch = b () => (float q) {q = Constant<value_float=2.0>()}>"""
+    data = model(
+        f"float[A, B, C, D, E, F, G] x0, {kind} n",
+        f"{body} {use} y = Neg(x{earlier})",
+        "r y",
+        zero=np.array(0, kind),
+        one=np.array(1, kind),
+    )
+    check(data, [{"x0": normal(1, 2, 1, 2, 3, 4, 2), "n": np.array(n, kind)} for n in (0, 7)])

@@ -23,8 +23,9 @@ static void start(world *w) {
   w->pool = sym_pool_new(&w->arena);
   for (int k = 0; k < VARIABLES; k++) {
     // The last is the extent of a loop, and so at least 1 wherever a position exists.
-    w->leaves[k].e = sym_var(w->pool, (sym_variable){(uint64_t)k, &"abc"[k], .type = DTYPE_I64,
-                                                     .lo = k > 0, .hi = 1 << 20});
+    w->leaves[k].e = sym_var(
+        w->pool,
+        (sym_variable){{KEY_AXIS, k}, &"abc"[k], .type = DTYPE_I64, .lo = k > 0, .hi = 1 << 20});
     for (int p = 0; p < POINTS; p++) w->leaves[k].values[p] = between(k > 0, p < 4 ? 2 : 20);
   }
   sample *fixed = &w->leaves[VARIABLES], *dynamic = fixed + 1;

@@ -247,7 +247,7 @@ static ir_node *concat(op_context *c) {
 static const char *write_node(op_context *c, onnx_graph *g, const char *op, const char *a,
                               const char *b, const char *output) {
   onnx_node node = {c->node->name, op, "", "",
-                    .ordinal = -(c->node->ordinal * 256 + g->nodes.count + 1)};
+                    .ordinal = -(c->node->ordinal * (1LL << 32) + g->nodes.count + 1)};
   PUSH(c->arena, node.inputs, a);
   PUSH(c->arena, node.inputs, b);
   PUSH(c->arena, node.outputs, output);
