@@ -201,7 +201,8 @@ static void lower_computed(lowering *l, const ir_node *x) {
 
 // A spread is one more result of the kernel of its sum.
 static void lower_spread(lowering *l, const ir_node *x) {
-  const loop_buffer *sum = lower_buffer_of(l, ir_source(x->exprs.items[0]));
+  // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a spread has an expression
+  const loop_buffer *sum = lower_buffer_of(l, x->exprs.items[0]->source);
   loop_buffer *b = result_buffer(l, x, NULL);
   memcpy(b->order, sum->order, sizeof b->order);
   sum->writer->items = x->exprs.items[1];

@@ -20,7 +20,7 @@ static void visit(ir_node *x, void *unused) {
   uint32_t counting = counting_axes(x);
   ir_axes places = x->shape, rivals = x->reduced, place = {0};
   for (int k = 0; k < rivals.count; k++)
-    if (counting >> (places.count + k) & 1) rivals.at[k] = one;
+    if (counting >> (unsigned)places.count >> k & 1) rivals.at[k] = one;
   if (ir_size(pool, &rivals)->hi <= 1) return;
   for (int k = 0; k < places.count; k++) {
     bool counts = index[k]->axes & counting;

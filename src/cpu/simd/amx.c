@@ -126,7 +126,7 @@ static void multiply(matrix_block *block, int64_t rows) {
   static const float zeros[BOTH];
   _Alignas(LINE) float copies[BOTH * AMX_MOST_TERMS], spare[BOTH * BOTH];
   const destination *to = &block->to;
-  matrix held = {spare, BOTH}, a[AMX_MOST_TERMS / SIDE][2];
+  matrix held = {spare, BOTH}, a[AMX_MOST_TERMS / SIDE][2] = {0};
   START_TILES();
   for (int64_t row = 0; row < rows; row += BOTH) {
     int64_t count = min64(rows - row, BOTH);
