@@ -1,6 +1,7 @@
 """Installing gives things that work outside the checkout. `make test-install`."""
 
 import os
+import re
 import subprocess
 import sys
 import tarfile
@@ -56,7 +57,7 @@ def test_the_wheel_is_small_and_typed_and_serves_every_python(home):
 def test_the_sdist_holds_nothing_that_was_built(home):
     (sdist,) = home.glob("dist/*.tar.gz")
     with tarfile.open(sdist) as archive:
-        assert not [name for name in archive.getnames() if "/build/" in name or "cache_" in name]
+        assert not [name for name in archive.getnames() if re.search(r"/build/|cache_*/", name)]
 
 
 @pytest.mark.parametrize(
