@@ -17,6 +17,8 @@ import pliant
 
 _MAX_RANK = 12
 
+_NEWEST_OPSET = 27
+
 
 def _split(name: str, declared: onnx.TypeProto, value: Any) -> dict[str, Any]:
     """Give the tensors that an engine takes in place of one of the model's inputs."""
@@ -113,7 +115,7 @@ class PliantBackend(Backend):
         outputs_info: Any = None,
         **kwargs: Any,
     ) -> tuple[Any, ...]:
-        """Run one node on arrays, in the newest opset or in `opset_version`."""
+        """Run one node on arrays, in `opset_version` or the newest that pliant and onnx know."""
         arrays = dict(zip(filter(None, node.input), map(np.asarray, inputs), strict=True))
         helper = onnx.helper
         declared = [
@@ -123,7 +125,8 @@ class PliantBackend(Backend):
             for name, array in arrays.items()
         ]
         results = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
-        opset = helper.make_opsetid("", kwargs.get("opset_version", onnx.defs.onnx_opset_version()))
+        newest = min(onnx.defs.onnx_opset_version(), _NEWEST_OPSET)
+        opset = helper.make_opsetid("", kwargs.get("opset_version", newest))
         model = helper.make_model(
             helper.make_graph([node], "node", declared, results), opset_imports=[opset]
         )

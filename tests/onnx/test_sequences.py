@@ -114,7 +114,9 @@ def test_an_empty_optional_has_no_element():
         compiled.run([None])
 
 
-def test_the_backend_runs_one_node():
+@pytest.mark.parametrize("newest", [20, 99])
+def test_the_backend_runs_one_node(monkeypatch, newest):
+    monkeypatch.setattr(onnx.defs, "onnx_opset_version", lambda: newest)
     node = onnx.helper.make_node("Relu", ["x"], ["y"])
     assert pliant.backend.run_node(node, [np.float32([-1, 2])])[0].tolist() == [0, 2]
     assert pliant.backend.supports_device("CPU") and not pliant.backend.supports_device("TPU")
