@@ -43,7 +43,8 @@ test-models: develop models
 
 # Python itself leaks, so leaks are looked for in the C tests and in the command.
 test-sanitizers: develop
-	$(call build,sanitize,$(DEVELOP) -DPLIANT_SANITIZE=address$(comma)undefined -DCMAKE_BUILD_TYPE=RelWithDebInfo)
+	$(call build,sanitize,$(DEVELOP) -DPLIANT_SANITIZE=address$(comma)undefined \
+		-DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS_DEBUG="-O1 -g1")
 	$(VENV)/bin/ctest --test-dir build/sanitize --output-on-failure
 	$(call using,sanitize) ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:exitcode=99 \
 	LD_PRELOAD="$$(cc -print-file-name=libasan.so) $$(cc -print-file-name=libstdc++.so)" \
