@@ -29,6 +29,7 @@ ir_node *scope_capture(scope *s, ir_node *outer) {
     return ir_constant(s->graph, outer->type, &outer->shape, outer->data);
   if (outer->elements)
     return ir_from_elements(s->graph, outer->type, &outer->shape, outer->elements);
+  // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): only a region has a graph of its own
   PUSH(s->graph->module->arena, s->control->operands, outer);
   return ir_input(s->graph, outer->type, &outer->shape);
 }
