@@ -22,11 +22,12 @@ static int64_t read_number(const char *folder, const char *name, int which) {
 
 static void read_group(const char *folder, bool is_version_2, cgroup_limits *least) {
   int64_t size = read_number(folder, is_version_2 ? "memory.max" : "memory.limit_in_bytes", 0),
-          quota = read_number(folder, is_version_2 ? "cpu.max" : "cpu.cfs_quota_us", 0),
-          period =
-              read_number(folder, is_version_2 ? "cpu.max" : "cpu.cfs_period_us", is_version_2);
+          quota = read_number(folder, is_version_2 ? "cpu.max" : "cpu.cfs_quota_us", 0);
   least->bytes = min64(least->bytes, size);
-  if (quota < INT64_MAX) least->cpus = min64(least->cpus, (quota - 1) / period + 1);
+  if (quota == INT64_MAX) return;
+  int64_t period = is_version_2 ? read_number(folder, "cpu.max", 1)
+                                : read_number(folder, "cpu.cfs_period_us", 0);
+  least->cpus = min64(least->cpus, (quota - 1) / period + 1);
 }
 
 // A group is bound by those above it too. A container may see only the top one, which is its own.
