@@ -146,13 +146,14 @@ static bool is_fixed(const function *f, sym x) {
 static const char *rough_sum(body *b, const sym *args, manner how) {
   function *f = b->function;
   for (int side = 0; side < 2; side++) {
-    sym term = args[side], other = args[1 - side], factors[2] = {0};
+    sym term = args[side], other = args[1 - side], factors[2];
     if (sym_is_uniform(term) || (b == &f->run && is_fixed(f, term))) continue;
     if (sym_is_op(term, OP_ERF) && other == sym_like(other, 1))
       return arena_printf(f->emitter->arena, "rough_one_plus_erf(%s)",
                           name_of(b, term->args[0], how));
     if (!sym_is_op(term, OP_MUL)) continue;
     order_arguments(term, factors);
+    // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): a product has two factors
     const char *left = name_of(b, factors[0], how), *right = name_of(b, factors[1], how);
     return arena_printf(f->emitter->arena, "fmaf(%s, %s, %s)", left, right, name_of(b, other, how));
   }
