@@ -5,12 +5,10 @@
 enum {
   MOST_ROWS = 144,
   PART = 512,
-  AMX_PART = 256, // its panel must stay in the first cache
   MOST_SUMS = 96 << 10,
   SHORT_ROW = 32,
   LEAST_BLOCK_WORK = 1 << 18
 };
-enum { NARROWED_AT_ONCE = 1 << 14 };
 
 typedef struct {
   const cpu_launch *launch;
@@ -48,15 +46,6 @@ static void pack_panel(void *argument, int64_t task, int thread) {
              walk_stride(launch, b, inner), min64(width, job->columns - position[column]),
              walk_stride(launch, b, column));
   }
-}
-
-static void narrow_piece(void *argument, int64_t task, int thread) {
-  (void)thread;
-  const contract_job *job = argument;
-  const cpu_launch *launch = job->launch;
-  int64_t first = task * NARROWED_AT_ONCE,
-          count = min64(NARROWED_AT_ONCE, launch->sizes[job->c->a_length_slot].i - first);
-  launch->kernel->set->to_bfloat((uint16_t *)launch->shared + first, job->walk.data + first, count);
 }
 
 // One part of the terms, for the rows in `pointers` and a batch's first panel.
@@ -122,12 +111,9 @@ static void multiply_block(void *argument, int64_t task, int thread) {
 // The parts follow from the sizes alone, so results don't depend on the number of threads.
 static void divide_terms(contract_job *job) {
   int64_t length = max64(job->walk.length, 1), taps = max64(job->walk.taps, 1);
-  bool is_amx = job->c->kernel->math == MATRIX_AMX;
-  int64_t part = is_amx ? AMX_PART : PART;
-  job->part_length = round_up(ceil_div(length, ceil_div(length, part)),
-                              is_amx ? AMX_TERMS : job->c->kernel->terms);
+  job->part_length = round_up(ceil_div(length, ceil_div(length, PART)), job->c->kernel->terms);
   job->parts_per_tap = ceil_div(length, job->part_length);
-  job->part_taps = ceil_div(taps, ceil_div(taps, max64(part / length, 1)));
+  job->part_taps = ceil_div(taps, ceil_div(taps, max64(PART / length, 1)));
   job->parts = job->parts_per_tap * ceil_div(taps, job->part_taps);
 }
 
@@ -137,7 +123,6 @@ static void divide_work(contract_job *job) {
   int64_t wanted = threads > 1 ? 8 * threads : 1;
   int64_t tallest = min64(
       max64(MOST_ROWS, LEAST_BLOCK_WORK / max64(job->panel_size * job->panels, 1)), 4L * MOST_ROWS);
-  if (job->c->kernel->math == MATRIX_AMX) tallest = 4L * MOST_ROWS;
   job->blocks = (job->rows + tallest * 2 / 3) / tallest + (job->rows < tallest / 3 + 1);
   if (job->blocks * job->batches * job->panels < wanted)
     job->blocks =
@@ -153,15 +138,21 @@ static void divide_work(contract_job *job) {
   job->sums_size = round_up(each * (job->parts > 1 ? job->task_panels : 1), LANES) + LANES;
 }
 
+row_walk contract_plan_walk(const cpu_launch *launch) {
+  const loop_kernel *k = launch->kernel->source;
+  const contraction *c = launch->kernel->details;
+  int64_t length =
+      cpu_points(launch, k->shape.count + c->a.tap_axes, k->reduced.count - c->a.tap_axes);
+  return walk_plan(launch, &c->a, c->kernel->math ? length / 2 : length);
+}
+
 status *contract_directly(cpu_launch *launch) {
   const loop_kernel *k = launch->kernel->source;
   const contraction *c = launch->kernel->details;
-  int column = k->shape.count - 1, taps = c->a.tap_axes;
+  int column = k->shape.count - 1;
   contract_job job = {launch,
                       c,
-                      walk_plan(launch, &c->a,
-                                cpu_points(launch, column + 1 + taps, k->reduced.count - taps) /
-                                    (c->kernel->math ? 2 : 1)),
+                      contract_plan_walk(launch),
                       column,
                       cpu_points(launch, 0, k->batch_axes),
                       cpu_points(launch, k->batch_axes, column - k->batch_axes),
@@ -173,17 +164,11 @@ status *contract_directly(cpu_launch *launch) {
 
   int64_t packed = c->packed ? 0 : round_up(job.batches * job.panels * job.panel_size, LANES);
   int64_t per_tap = 8 + (c->a.joins_taps ? 4 * job.walk.length : 0);
-  int64_t narrowed = c->kernel->math ? launch->sizes[c->a_length_slot].i : 0,
-          copy = round_up(narrowed * 2, 64);
-  TRY(cpu_reserve(launch, packed * 4 + copy + walk_bytes(&job.walk),
+  TRY(cpu_reserve(launch, packed * 4 + walk_bytes(&job.walk),
                   (job.sums_size + round_up(c->kernel->width, LANES)) * 4 + MOST_LINES * 8L +
                       job.block_rows * job.walk.taps * per_tap));
   job.packed = c->packed ? c->packed : (float *)launch->shared;
-  walk_start(&job.walk, launch->shared + packed * 4 + copy, 0);
-  if (c->kernel->math) {
-    cpu_run_tasks(launch, ceil_div(narrowed, NARROWED_AT_ONCE), narrow_piece, &job);
-    job.walk.data = (float *)launch->shared;
-  }
+  walk_start(&job.walk, launch->shared + packed * 4, 0);
   if (packed) cpu_run_tasks(launch, job.batches * job.panels, pack_panel, &job);
   cpu_run_tasks(launch, job.batches * job.blocks * job.panel_groups, multiply_block, &job);
   return NULL;
@@ -198,35 +183,19 @@ static bool joins_taps(const loop_kernel *k) {
          k->reduced.at[last]->lo > 0;
 }
 
-// Whether it may be in bfloat16, has whole pairs in every row, and is wide enough to gain.
-static bool takes_pairs(const loop_kernel *k, matrix_math math) {
-  sym inner = k->reduced.at[k->reduced.count - 1];
-  return k->weights && k->node->narrow &&
-         inner->value.i % (math == MATRIX_AMX ? 2 * AMX_TERMS : 2) == 0 && inner->value.i >= 16 &&
-         k->shape.at[k->shape.count - 1]->value.i >= 24 &&
-         sym_exact_div(loop_origin(k->a.address, 1U << (k->shape.count + k->reduced.count - 1)),
-                       sym_int(inner->pool, 2));
-}
-
 void cpu_compile_contract(cpu_kernel *k) {
   arena *a = k->sizes->slots.arena;
   const loop_kernel *source = k->source;
   contraction *c = NEW(a, contraction, 1);
-  matrix_math math = takes_pairs(source, k->narrow_math) ? k->narrow_math : MATRIX_FLOAT;
-  bool joins = !math && joins_taps(source);
-  loop_operand operand = source->a;
-  if (math) {
-    operand.address = sym_exact_div(
-        loop_origin(operand.address, 1U << (source->shape.count + source->reduced.count - 1)),
-        sym_int(operand.address->pool, 2));
-    c->a_length_slot = size_table_slot(k->sizes, operand.buffer->length);
-  }
+  matrix_math math = source->a.buffer->type == DTYPE_BF16 ? k->narrow_math : MATRIX_FLOAT;
+  bool joins = joins_taps(source);
+  loop_operand operand = cpu_in_floats(source->a, source->shape.count + source->reduced.count - 1);
   int taps = source->reduced.count - 1 - joins;
   c->a = walk_compile(k, operand, source->bounds.items, source->bounds.count, taps);
   c->a.joins_taps = joins;
   sym length = sym_product(source->a.address->pool, 1 + joins, source->reduced.at + taps);
   c->kernel = k->set->matrix(math, source->shape.at[source->shape.count - 1]->hi,
-                             source->weights ? length->value.i : 1);
+                             source->weights ? length->value.i / (math ? 2 : 1) : 1);
   c->epilogue = epilogue_compile(k, c->kernel);
   if (source->weights) {
     c->weights = loop_describe_weights(source);
@@ -236,5 +205,5 @@ void cpu_compile_contract(cpu_kernel *k) {
     c->b = walk_compile_form(k, source->b.address);
   }
   k->details = c;
-  k->run = c->winograd ? winograd_run : contract_directly;
+  k->run = c->winograd ? winograd_run : math == MATRIX_AMX ? contract_on_amx : contract_directly;
 }

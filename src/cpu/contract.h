@@ -1,5 +1,5 @@
-// A contraction compiled for the CPU. contract.c multiplies directly, and winograd.c with fewer
-// multiplications where it can.
+// A contraction compiled for the CPU. contract.c multiplies directly, contract_amx.c on AMX, and
+// winograd.c with fewer multiplications where it can.
 #ifndef PLIANT_CPU_CONTRACT_H
 #define PLIANT_CPU_CONTRACT_H
 
@@ -11,12 +11,13 @@ typedef struct {
   affine_form b;        // if it is not constant
   loop_weights weights; // if it is
   const float *packed;  // NULL if B is packed for each launch
-  int a_length_slot;    // for a kernel in bfloat16, which reads a copy of A
   epilogue epilogue;
   const struct winograd *winograd;
 } contraction;
 
+row_walk contract_plan_walk(const cpu_launch *launch);
 status *contract_directly(cpu_launch *launch);
+status *contract_on_amx(cpu_launch *launch);
 
 // NULL unless the method suits the kernel.
 const struct winograd *winograd_compile(const cpu_kernel *k, const contraction *c);

@@ -29,7 +29,7 @@ static void compile_kernel(cpu_kernel *k) {
     k->extent_slots[source->shape.count + d] = size_table_slot(k->sizes, source->reduced.at[d]);
   switch (source->kind) {
   case IR_REDUCE:
-    if (!cpu_compile_window(k)) cpu_compile_reduce(k);
+    if (source->items || !cpu_compile_window(k)) cpu_compile_reduce(k);
     break;
   case IR_SCAN:
   case IR_NORMALIZE: cpu_compile_rows(k); break;
@@ -235,7 +235,10 @@ static status *choose_set(precision p, cpu_device *d) {
     math = MATRIX_BF16;
   if (d->set == &simd_avx512 && has_amx) math = MATRIX_AMX;
 #endif
-  d->narrow_math = p == PRECISION_BF16 ? math : MATRIX_FLOAT;
+  if (p != PRECISION_BF16 || !math) return NULL;
+  d->narrow_math = math;
+  d->base.lowering.narrow_type = DTYPE_BF16;
+  d->base.lowering.pairs_terms = d->base.lowering.products_transpose = true;
   return NULL;
 }
 

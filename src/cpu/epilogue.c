@@ -101,7 +101,8 @@ epilogue epilogue_compile(cpu_kernel *k, const matrix_kernel *kernel) {
   if (count == 1 && (!kernel || kernel->terms == 1)) try_direct_store(k, stores, &e);
   e.is_flat =
       kernel && sym_is_int(source->shape.at[column], kernel->width) && try_flatten(source, stores);
-  k->stores = tile_compile(k->set, k->sizes, column - 1, column, stores, count, OP_NONE, NULL);
+  k->programs[PROGRAM_STORES] =
+      tile_compile(k->set, k->sizes, column - 1, column, stores, count, OP_NONE, NULL);
   return e;
 }
 
@@ -150,7 +151,8 @@ line_list epilogue_lines(const cpu_launch *launch, cpu_worker *w, int64_t *posit
   int64_t listed = 0;
   for (int64_t row = start, count; row < end; row += count) {
     count = walk_seek(launch, row, end, position);
-    listed += tile_list_lines(&w->stores, position, count, columns, lines + listed, room - listed);
+    listed += tile_list_lines(&w->machines[PROGRAM_STORES], position, count, columns,
+                              lines + listed, room - listed);
   }
   return (line_list){lines, lines + listed};
 }
@@ -159,7 +161,7 @@ void epilogue_run(const cpu_launch *launch, cpu_worker *w, bool is_flat, int64_t
                   int64_t start, int64_t end, int64_t columns, matrix sums) {
   for (int64_t row = start, count; row < end; row += count, sums.data += count * sums.pitch) {
     count = walk_seek(launch, row, end, position);
-    tile_run(&w->stores, position, is_flat ? 1 : count, is_flat ? count * columns : columns,
-             sums.data, sums.pitch);
+    tile_run(&w->machines[PROGRAM_STORES], position, is_flat ? 1 : count,
+             is_flat ? count * columns : columns, sums.data, sums.pitch);
   }
 }

@@ -3,19 +3,21 @@
 
 #include <stdlib.h>
 
-void cpu_compile_value(cpu_kernel *k, int row_axis, int column_axis) {
-  k->value =
-      tile_compile(k->set, k->sizes, row_axis, column_axis, NULL, 0, OP_NONE, k->source->value);
+void cpu_compile_values(cpu_kernel *k, cpu_program program, sym e, int row_axis, int column_axis) {
+  k->programs[program] = tile_compile(k->set, k->sizes, row_axis, column_axis, NULL, 0, OP_NONE, e);
 }
 
 void cpu_compile_stores(cpu_kernel *k) {
   const loop_kernel *source = k->source;
-  k->stores = tile_compile(k->set, k->sizes, source->shape.count - 2, source->shape.count - 1,
-                           source->stores.items, source->stores.count, OP_NONE, NULL);
+  k->programs[PROGRAM_STORES] =
+      tile_compile(k->set, k->sizes, source->shape.count - 2, source->shape.count - 1,
+                   source->stores.items, source->stores.count, OP_NONE, NULL);
 }
 
 static size_t machines_size(const cpu_kernel *k) {
-  return tile_workspace(k->stores) + (k->value ? tile_workspace(k->value) : 0);
+  size_t size = 0;
+  for (int p = 0; p < PROGRAMS; p++) size += k->programs[p] ? tile_workspace(k->programs[p]) : 0;
+  return size;
 }
 
 void cpu_free_workspace(cpu_queue *q) {
@@ -52,11 +54,14 @@ cpu_worker *cpu_worker_of(const cpu_launch *launch, int thread) {
   if (w->started) return w;
   const cpu_kernel *k = launch->kernel;
   char *memory = q->memory + launch->shared_size + launch->stride * (size_t)thread;
-  *w = (cpu_worker){true, .scratch = memory + machines_size(k), .holding = -1};
-  w->stores = tile_start(k->stores, memory, launch->sizes, launch->addresses, &q->failed_site);
-  if (k->value)
-    w->value = tile_start(k->value, memory + tile_workspace(k->stores), launch->sizes,
-                          launch->addresses, &q->failed_site);
+  w->started = true, w->holding = -1;
+  for (int p = 0; p < PROGRAMS; p++) {
+    if (!k->programs[p]) continue;
+    w->machines[p] =
+        tile_start(k->programs[p], memory, launch->sizes, launch->addresses, &q->failed_site);
+    memory += tile_workspace(k->programs[p]);
+  }
+  w->scratch = memory;
   return w;
 }
 

@@ -15,6 +15,9 @@ typedef struct packed_weights {
   const struct packed_weights *earlier;
 } packed_weights;
 
+// The element-wise programs that a kernel may have: its stores, and one for each other expression.
+typedef enum { PROGRAM_STORES, PROGRAM_VALUE, PROGRAM_ITEMS, PROGRAM_SPREAD, PROGRAMS } cpu_program;
+
 typedef struct {
   const simd *set;
   size_table *sizes;
@@ -22,7 +25,7 @@ typedef struct {
   packed_weights *packed;
   matrix_math narrow_math; // of the products that may lose precision
   int extent_slots[MAX_AXES];
-  tile_program *value, *stores;
+  tile_program *programs[PROGRAMS];
   const void *details; // of its kind
   status *(*run)(cpu_launch *launch);
 } cpu_kernel;
@@ -30,7 +33,7 @@ typedef struct {
 // One thread's share of a launch.
 typedef struct {
   bool started;
-  tile_machine value, stores;
+  tile_machine machines[PROGRAMS];
   char *scratch;   // aligned to 64 bytes
   int64_t holding; // what the kind has left in the scratch, or -1
   unsigned steps;  // see cpu_must_stop
@@ -66,8 +69,8 @@ void cpu_compile_rows(cpu_kernel *k);
 void cpu_compile_contract(cpu_kernel *k);
 void cpu_compile_attention(cpu_kernel *k);
 
-// Compile the kernel's value or its stores over two of its axes.
-void cpu_compile_value(cpu_kernel *k, int row_axis, int column_axis);
+// Compile an expression or the kernel's stores over two of its axes.
+void cpu_compile_values(cpu_kernel *k, cpu_program program, sym e, int row_axis, int column_axis);
 void cpu_compile_stores(cpu_kernel *k);
 
 // Makes room for `shared` bytes at launch->shared, and `scratch` bytes for each worker.
@@ -110,6 +113,10 @@ enum { LONGEST_FORMULA = 128 };
 
 cpu_formula cpu_compile_formula(size_table *sizes, sym e);
 int64_t cpu_evaluate(const cpu_formula *f, const scalar *sizes, const int64_t *position);
+
+// The start of each row of an operand, counted in floats: in pairs, if it is in bfloat16. Its
+// address is NULL if a row may start inside a pair.
+loop_operand cpu_in_floats(loop_operand x, int inner_axis);
 
 // Copies `inner` rows of `columns` floats into a panel of `width`, with zeros beyond them.
 void cpu_pack(const simd *set, float *panel, int width, const float *from, int64_t inner,

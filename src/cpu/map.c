@@ -13,7 +13,7 @@ typedef struct {
 static void run_units(void *argument, int64_t task, int thread) {
   const map_job *job = argument;
   const cpu_launch *launch = job->launch;
-  const tile_program *program = launch->kernel->stores;
+  const tile_program *program = launch->kernel->programs[PROGRAM_STORES];
   cpu_worker *w = cpu_worker_of(launch, thread);
   int64_t position[MAX_AXES] = {0}, end = min64((task + 1) * job->grain, job->units);
   for (int64_t unit = task * job->grain, bands; unit < end; unit += bands) {
@@ -24,7 +24,8 @@ static void run_units(void *argument, int64_t task, int thread) {
     position[program->row_axis] = band * job->band;
     position[program->column_axis] = column;
     bands = job->pieces > 1 || job->is_ordered ? 1 : min64(end - unit, job->bands - band);
-    tile_run(&w->stores, position, min64(bands * job->band, job->rows - band * job->band),
+    tile_run(&w->machines[PROGRAM_STORES], position,
+             min64(bands * job->band, job->rows - band * job->band),
              min64(PIECE, job->columns - column), NULL, 0);
   }
 }
@@ -32,7 +33,7 @@ static void run_units(void *argument, int64_t task, int thread) {
 static status *run(cpu_launch *launch) {
   TRY(cpu_reserve(launch, 0, 0));
   const loop_kernel *k = launch->kernel->source;
-  const tile_program *program = launch->kernel->stores;
+  const tile_program *program = launch->kernel->programs[PROGRAM_STORES];
   map_job job = {launch, launch->extents[program->row_axis], launch->extents[program->column_axis]};
   job.band = min64(program->transposes ? LANES : 1, job.rows);
   job.is_ordered = k->kind == IR_SCATTER && job.columns > TILE_ELEMENTS;
@@ -56,9 +57,9 @@ void cpu_compile_map(cpu_kernel *k) {
   // A last axis of a few elements, such as an image's colours, would leave most lanes idle.
   bool sideways = source->kind == IR_MAP && source->shape.at[last]->hi <= 4 &&
                   source->shape.at[last - 1]->hi > LANES;
-  k->stores = tile_compile(k->set, k->sizes, last - !sideways, last - sideways,
-                           source->stores.items, source->stores.count,
-                           source->kind == IR_SCATTER ? source->node->op : OP_NONE, NULL);
-  if (source->kind == IR_SCATTER) k->stores->transposes = false;
+  k->programs[PROGRAM_STORES] = tile_compile(
+      k->set, k->sizes, last - !sideways, last - sideways, source->stores.items,
+      source->stores.count, source->kind == IR_SCATTER ? source->node->op : OP_NONE, NULL);
+  if (source->kind == IR_SCATTER) k->programs[PROGRAM_STORES]->transposes = false;
   k->run = run;
 }

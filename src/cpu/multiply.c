@@ -1,6 +1,13 @@
 // Packing, and the calls of the micro-kernel.
 #include "cpu/kernel.h"
 
+loop_operand cpu_in_floats(loop_operand x, int inner_axis) {
+  if (x.buffer->type == DTYPE_BF16)
+    x.address =
+        sym_exact_div(loop_origin(x.address, 1U << inner_axis), sym_int(x.address->pool, 2));
+  return x;
+}
+
 void cpu_pack(const simd *set, float *panel, int width, const float *from, int64_t inner,
               int64_t inner_stride, int64_t columns, int64_t column_stride) {
   if (columns < width) memset(panel, 0, (size_t)(inner * width) * sizeof *panel);
@@ -24,7 +31,6 @@ void cpu_multiply(const matrix_kernel *kernel, matrix_block *block, int64_t rows
   block->ahead = (const char *)(next ? next : block->panel);
   block->ahead_step = next ? min64(ceil_div(row_bytes, strips), 64) : 0;
   if (kernel->math == MATRIX_AMX) {
-    block->ahead_step = next ? ceil_div(row_bytes * AMX_TERMS, strips) : 0;
     kernel->multiply[0](block, rows);
     return;
   }

@@ -28,7 +28,7 @@ static void run_rows(void *argument, int64_t task, int thread) {
        at += rows) {
     cpu_seek(launch, 0, row_axis + 1, at, position);
     rows = min64(min64(end - at, job->batch), launch->extents[row_axis] - position[row_axis]);
-    tile_run(&w->value, position, rows, job->length, w->scratch, job->pitch);
+    tile_run(&w->machines[PROGRAM_VALUE], position, rows, job->length, w->scratch, job->pitch);
     for (int64_t r = 0; r < rows; r++) {
       void *row = w->scratch + r * job->pitch * (int64_t)dtype_size(type);
       if (k->kind == IR_SCAN)
@@ -38,7 +38,7 @@ static void run_rows(void *argument, int64_t task, int thread) {
       else
         ref_normalize(k->node->norm, k->node->epsilon, row, job->length);
     }
-    tile_run(&w->stores, position, rows, job->length, w->scratch, job->pitch);
+    tile_run(&w->machines[PROGRAM_STORES], position, rows, job->length, w->scratch, job->pitch);
   }
 }
 
@@ -54,7 +54,8 @@ static status *run(cpu_launch *launch) {
 }
 
 void cpu_compile_rows(cpu_kernel *k) {
-  cpu_compile_value(k, k->source->shape.count - 2, k->source->shape.count - 1);
+  cpu_compile_values(k, PROGRAM_VALUE, k->source->value, k->source->shape.count - 2,
+                     k->source->shape.count - 1);
   cpu_compile_stores(k);
   k->run = run;
 }

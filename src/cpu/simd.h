@@ -27,12 +27,31 @@ typedef struct {
   int64_t pitch;
 } matrix;
 
+typedef struct {
+  uint16_t *data;
+  int64_t pitch;
+} bfloat_matrix;
+
 // c = the sums + first + second, each where it has data, and then clamped if `clamps`.
 typedef struct {
   matrix c, first, second;
   bool clamps;
   float least, most;
 } destination;
+
+// AMX multiplies this many rows at a time, by up to this many pairs of terms.
+enum { AMX_ROWS = 32, AMX_TERMS = 16 };
+
+// Starts zeroed but for the scratch. The thread must call `end_amx` once it is done with one.
+typedef struct {
+  void *scratch;   // aligned to 64 bytes
+  int step, width; // that the tiles are shaped for
+} amx_state;
+
+static inline int64_t amx_scratch_bytes(int64_t taps, int64_t inner) {
+  return round_up(2 * taps * (int64_t)sizeof(matrix), 64) +
+         4 * taps * AMX_ROWS * round_up(inner, LANES);
+}
 
 // The product of rows of A and a panel of B. Row r of A is made of `taps` runs of `inner` floats,
 // `step` apart, which start at rows[tap * tap_pitch + r] + offset. The panel has one row, of the
@@ -46,13 +65,15 @@ typedef struct {
   const char *ahead;
   int64_t ahead_step;
   line_list lines;
+  // Only AMX has these. It takes several panels, whose sums lie side by side, and whole multiples
+  // of AMX_ROWS in `to`. It has no `step`, `offset`, `second` or clamp.
+  int64_t panels;
+  amx_state *amx;
 } matrix_block;
 
 // Under all but the first, each float of A and B is really a pair of bfloat16.
 typedef enum { MATRIX_FLOAT, MATRIX_BF16, MATRIX_EMULATED_BF16, MATRIX_AMX } matrix_math;
 
-// For AMX, `inner` is a multiple of the first, and `taps` times `inner` is at most the second.
-enum { AMX_TERMS = 16, AMX_MOST_TERMS = 256 };
 // Older compilers come with assemblers that lack its instructions.
 #if __GNUC__ >= 11 || __clang_major__ >= 12
 #define CAN_BUILD_AMX 1
@@ -85,6 +106,7 @@ typedef struct {
   int64_t tap_pitch, taps, offset;
   matrix weights;
   destination to;
+  bool in_bfloat; // whether the rows are. `offset` counts their numbers
 } window_block;
 
 // A softmax down each of `width` columns, whose rows come a block at a time.
@@ -93,25 +115,37 @@ typedef struct {
   float *peaks, *totals;
   float *sums; // `channels` rows of what has been weighted so far
   int64_t channels;
+  float scale;
 } running_softmax;
 
 typedef struct {
   const char *name;
   // `from` is the type of the first argument; for a select, that of the others.
   lanes_function *(*operation)(scalar_op op, dtype from, dtype to);
+  // A quicker form on float32 that is good for a result in bfloat16, or NULL.
+  lanes_function *(*rough_operation)(scalar_op op);
+  // 1 + erf(a * b) on float32.
+  lanes_function *(*one_plus_erf)(bool rough);
   // outer(inner(a, b), c) on float32, or with `swapped` outer(c, inner(a, b)). NULL if it has none.
   lanes_function *(*pair)(scalar_op outer, scalar_op inner, bool swapped);
   // Normalises in place. The row has room up to a multiple of LANES.
   void (*normalize)(ir_norm norm, float epsilon, float *row, int64_t length);
-  // Turns scores into weights, relative to the peaks so far, and rescales what has been summed.
-  void (*weigh)(const running_softmax *softmax, float *scores, int64_t rows);
+  // Each column's sum, and its squared distances from its mean, summed. Takes whole vectors.
+  void (*moments)(matrix x, int64_t rows, int64_t columns, float *sums, float *spreads);
+  // Turns products into weights, relative to the peaks so far, and rescales what has been summed. A
+  // score is the product times the scale, plus its row's addend.
+  void (*weigh)(const running_softmax *softmax, float *products, const float *addends,
+                int64_t rows);
   // The kernel that wastes least on a matrix with this many columns, of those whose `terms` divide
   // `inner`.
   const matrix_kernel *(*matrix)(matrix_math math, int64_t columns, int64_t inner);
-  void (*to_bfloat)(uint16_t *to, const float *from, int64_t count);
-  // Rounds to bfloat16, and makes a row of pairs of every two rows, then zeros up to a multiple of
-  // AMX_TERMS. It may work in place.
-  void (*pair_rows)(matrix to, matrix from, int64_t rows, int64_t columns);
+  void (*end_amx)(void);
+  void (*widen)(matrix to, bfloat_matrix from, int64_t rows, int64_t columns);
+  void (*narrow)(bfloat_matrix to, matrix from, int64_t rows, int64_t columns);
+  // Both make a row of pairs of every two rows. The first works in place, on an even number of rows
+  // whose width is a multiple of LANES. The second pairs an odd row with zeros.
+  void (*pair_weights)(float *weights, int64_t rows, int64_t width);
+  void (*pair_rows)(float *to, bfloat_matrix from, int64_t rows, int64_t columns);
   mixer *(*mixer)(int outputs, int count);
   void (*window)(const window_block *block, int64_t rows, int64_t columns);
   // `from` has these rows and columns.

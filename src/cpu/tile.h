@@ -47,11 +47,12 @@ typedef struct {
   dtype type, from;
   scalar_op op;
   int target, args[3], count;
-  int number;  // the axis, the site or the buffer
-  int slot;    // the piece of the workspace that holds its register
-  bool joined; // an operation and the store after it: the result may go straight to its buffer
-  bool stays;  // the same for every tile down the rows, so it is run only for the first
-  bool emits;  // an operation whose result goes straight to the caller's output
+  int number;   // the axis, the site or the buffer
+  int slot;     // the piece of the workspace that holds its register
+  bool joined;  // an operation and the store after it: the result may go straight to its buffer
+  bool narrows; // a store of float32 that may be rounded to bfloat16 by the quickest means
+  bool stays;   // the same for every tile down the rows, so it is run only for the first
+  bool emits;   // an operation whose result goes straight to the caller's output
   tile_address address;
   lanes_function *function;
 } tile_step;
@@ -92,7 +93,8 @@ tile_machine tile_start(const tile_program *program, void *workspace, const scal
 
 // Runs the program on a block of any size that starts at `position`, which has an entry per axis.
 // `block` holds SYM_RESULT on the way in and the emitted value on the way out. Its rows are `pitch`
-// elements apart, and have room up to a multiple of LANES.
+// elements apart, and have room up to a multiple of LANES. A second result starts in the second
+// row.
 void tile_run(tile_machine *m, const int64_t *position, int64_t rows, int64_t columns, void *block,
               int64_t pitch);
 

@@ -8,7 +8,7 @@ typedef struct {
   arena *arena;
   size_table *sizes;
   tile_program *program;
-  map scalars, registers, widened, uses; // by expression
+  map scalars, registers, widened, uses, exact; // by expression
 } compiler;
 
 static const tile_address NO_ADDRESS = {-1, -1, -1, -1, -1, -1};
@@ -119,7 +119,7 @@ static bool try_pair(compiler *c, sym e, tile_step *step) {
     return false;
   for (int side = 0; side < 2; side++) {
     sym inner = e->args[side];
-    if (inner->kind != SYM_APPLY || inner->type != DTYPE_F32 ||
+    if (inner->kind != SYM_APPLY || inner->type != DTYPE_F32 || sym_is_op(inner->args[0], OP_ERF) ||
         form_of(c, inner) != VARIES_BY_BOTH || map_get_index(&c->uses, inner) > 1)
       continue;
     step->function = c->set->pair(e->op, inner->op, side);
@@ -130,6 +130,28 @@ static bool try_pair(compiler *c, sym e, tile_step *step) {
     return true;
   }
   return false;
+}
+
+// If e is a product, or a quotient by a constant, its two factors. Else it and 1.
+static void find_factors(sym e, sym *factors) {
+  bool divides = sym_is_op(e, OP_DIV) && sym_is_const(e->args[1]) &&
+                 isnormal(1 / (float)e->args[1]->value.f),
+       multiplies = sym_is_op(e, OP_MUL);
+  factors[0] = divides || multiplies ? e->args[0] : e;
+  factors[1] = multiplies ? e->args[1] : sym_like(e, divides ? 1 / e->args[1]->value.f : 1);
+}
+
+// The middle of a GELU. Its erf hides the last bit of its argument, so no division is needed.
+static bool try_one_plus_erf(compiler *c, sym e, tile_step *step) {
+  if (!sym_is_op(e, OP_ADD) || e->type != DTYPE_F32 || !sym_is_op(e->args[0], OP_ERF) ||
+      e->args[1] != sym_like(e, 1))
+    return false;
+  sym factors[2];
+  find_factors(e->args[0]->args[0], factors);
+  for (; step->count < 2; step->count++)
+    step->args[step->count] = operand(c, factors[step->count], step->form);
+  step->function = c->set->one_plus_erf(!map_get(&c->exact, e));
+  return true;
 }
 
 static int compute_register(compiler *c, sym e) {
@@ -147,13 +169,15 @@ static int compute_register(compiler *c, sym e) {
     step.number = loop_source(e)->id;
     step.address = address_of(c, e->args[0], step.form);
     if (e->count > 1) step.address.limit = scalar_of(c, e->args[1]);
-  } else if (try_pair(c, e, &step)) {
+  } else if (try_one_plus_erf(c, e, &step) || try_pair(c, e, &step)) {
     step.kind = STEP_APPLY;
   } else if (e->kind == SYM_APPLY || e->kind == SYM_CHECK) {
     step.kind = e->kind == SYM_APPLY ? STEP_APPLY : STEP_CHECK;
     for (; step.count < e->count; step.count++)
       step.args[step.count] = operand(c, e->args[step.count], step.form);
-    if (e->kind == SYM_APPLY)
+    if (e->kind == SYM_APPLY && e->type == DTYPE_F32 && !map_get(&c->exact, e))
+      step.function = c->set->rough_operation(e->op);
+    if (e->kind == SYM_APPLY && !step.function)
       step.function = c->set->operation(e->op, e->args[e->op == OP_SELECT]->type, e->type);
   } else if (!try_affine(c, e, step.form, &step.address)) {
     return register_of(c, sym_as_operations(e));
@@ -161,18 +185,9 @@ static int compute_register(compiler *c, sym e) {
   return add_step(c, step);
 }
 
-// A GELU's division would cost half as much as its erf, which hides the last bit of its argument.
-static sym without_division(sym e) {
-  sym x = sym_is_op(e, OP_ERF) && e->type == DTYPE_F32 ? e->args[0] : NULL;
-  if (!x || !sym_is_op(x, OP_DIV) || !sym_is_const(x->args[1]) ||
-      !isnormal(1 / (float)x->args[1]->value.f))
-    return e;
-  return sym_apply(OP_ERF, sym_mul(x->args[0], sym_like(x, 1 / x->args[1]->value.f)), NULL);
-}
-
 static int register_of(compiler *c, sym e) {
   int known = map_get_index(&c->registers, e);
-  if (known < 0) map_put_index(&c->registers, e, known = compute_register(c, without_division(e)));
+  if (known < 0) map_put_index(&c->registers, e, known = compute_register(c, e));
   return known;
 }
 
@@ -240,6 +255,16 @@ static void count_uses(compiler *c, sym e) {
   for (int k = 0; !before && e->kind == SYM_APPLY && k < e->count; k++) count_uses(c, e->args[k]);
 }
 
+// Marks what may not be rough: all of e if `is_exact`, and otherwise what a rounding or an address
+// depends on.
+static void mark_exact(compiler *c, map *seen, sym e, bool is_exact) {
+  map *marks = is_exact ? &c->exact : seen;
+  if (map_get(marks, e)) return;
+  map_put(marks, e, e);
+  for (int k = 0; k < e->count; k++)
+    mark_exact(c, seen, e->args[k], is_exact || loop_needs_exact_arguments(e));
+}
+
 // Whether the last step is the operation that makes this register, for a whole tile.
 static bool try_join(const compiler *c, int target) {
   tile_step *last =
@@ -249,19 +274,30 @@ static bool try_join(const compiler *c, int target) {
   return last->joined = true;
 }
 
+static bool is_narrowed(const loop_buffer *b) {
+  return b->type == DTYPE_BF16 && b->node->type != DTYPE_BF16;
+}
+
 tile_program *tile_compile(const simd *set, size_table *sizes, int row_axis, int column_axis,
                            const loop_store *stores, int store_count, scalar_op combine,
                            sym emitted) {
   arena *a = sizes->slots.arena;
-  compiler c = {set, a, sizes, NEW(a, tile_program, 1), {a}, {a}, {a}, {a}};
-  for (int k = 0; k < store_count; k++) count_uses(&c, stores[k].value);
-  if (emitted) count_uses(&c, emitted);
+  compiler c = {set, a, sizes, NEW(a, tile_program, 1), {a}, {a}, {a}, {a}, {a}};
+  map seen = {a};
+  for (int k = 0; k < store_count; k++) {
+    count_uses(&c, stores[k].value);
+    mark_exact(&c, &seen, stores[k].value,
+               !loop_may_be_rough(stores[k].buffer) || !is_narrowed(stores[k].buffer));
+    mark_exact(&c, &seen, stores[k].address, true);
+  }
+  if (emitted) count_uses(&c, emitted), mark_exact(&c, &seen, emitted, true);
   c.program->set = set;
   c.program->row_axis = row_axis;
   c.program->column_axis = column_axis;
   for (const loop_store *store = stores; store_count--; store++) {
     tile_step step = {STEP_STORE, VARIES_BY_BOTH, store->value->type,         store->buffer->type,
                       combine,    .count = 1,     .number = store->buffer->id};
+    step.narrows = is_narrowed(store->buffer) && !combine;
     step.address = address_of(&c, store->address, VARIES_BY_BOTH);
     step.args[0] = operand(&c, store->value, VARIES_BY_BOTH);
     step.joined = !combine && try_join(&c, step.args[0]);

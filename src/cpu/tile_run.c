@@ -1,5 +1,5 @@
 // Runs the steps of a tile program.
-#include "cpu/tile.h"
+#include "cpu/tile_memory.h"
 
 // A slot is a little over a multiple of 4 KiB, so that slots fall in different cache sets.
 enum { SLOT_BYTES = TILE_ELEMENTS * 8 + 320, SPLAT_BYTES = LANES * 8 };
@@ -20,12 +20,6 @@ size_t tile_workspace(const tile_program *p) {
   return aligned_size((size_t)p->scalars, sizeof(scalar)) +
          aligned_size((size_t)p->registers, sizeof(lanes)) + (size_t)p->splats.count * SPLAT_BYTES +
          (size_t)p->slots * SLOT_BYTES;
-}
-
-static size_t width_of(dtype type) { return type == DTYPE_F32 ? 4 : 8; }
-
-static char *row_of(lanes x, dtype type, int64_t row) {
-  return (char *)x.data + row * x.pitch * (int64_t)width_of(type);
 }
 
 static lanes splat(void *data, dtype type, scalar value) {
@@ -73,184 +67,6 @@ static scalar run_scalar_step(const tile *t, const tile_step *step) {
   default:
     return scalar_apply(step->op, step->from, step->type,
                         (scalar[]){a, b, m->scalars[step->args[2]]});
-  }
-}
-
-// The addresses of one row: start + column * stride, or each[column & mask].
-typedef struct {
-  int64_t start, stride;
-  const int64_t *each;
-  int64_t mask;
-} row_address;
-
-// Addresses under a guard may be anything, so they wrap.
-static int64_t advance(int64_t start, int64_t steps, int64_t stride) {
-  return (int64_t)((uint64_t)start + (uint64_t)steps * (uint64_t)stride);
-}
-
-static int64_t lane_index(int64_t column, int64_t mask) { return mask ? column : column % LANES; }
-
-static inline row_address address_row(const tile_machine *m, const tile_address *a, int64_t row) {
-  if (a->each >= 0) {
-    lanes each = m->registers[a->each];
-    return (row_address){.each = (const int64_t *)row_of(each, DTYPE_I64, row), .mask = each.mask};
-  }
-  int64_t base = m->scalars[a->base].i;
-  return (row_address){a->rows >= 0
-                           ? advance(base, 1, ((const int64_t *)m->registers[a->rows].data)[row])
-                           : advance(base, row, m->scalars[a->row_stride].i),
-                       m->scalars[a->column_stride].i};
-}
-
-static inline int64_t address_at(row_address a, int64_t column) {
-  return a.each ? a.each[lane_index(column, a.mask)] : advance(a.start, column, a.stride);
-}
-
-static bool is_run(row_address a, int64_t count, uint64_t limit) {
-  return !a.each && a.stride == 1 && (uint64_t)a.start < limit &&
-         (uint64_t)count <= limit - (uint64_t)a.start;
-}
-
-#define GATHER(NAME, T, Wide, widen)                                                    \
-  case DTYPE_##NAME:                                                                    \
-    for (int64_t c = 0; c < count; c++) {                                               \
-      int64_t at = address_at(a, c);                                                    \
-      ((Wide *)out)[c] = (uint64_t)at < limit ? (Wide)widen(((const T *)data)[at]) : 0; \
-    }                                                                                   \
-    return;
-#define GATHER_INT(NAME, number, name, T, widen, narrow) GATHER(NAME, T, int64_t, widen)
-
-static void gather(dtype stored, const void *data, row_address a, uint64_t limit, int64_t count,
-                   void *out) {
-  switch (stored) {
-    GATHER(F32, float, float, )
-    GATHER(F64, double, double, )
-    GATHER(F16, uint16_t, float, half_to_float)
-    GATHER(BF16, uint16_t, float, bfloat_to_float)
-    INT_DTYPES(GATHER_INT)
-  default: return;
-  }
-}
-
-static uint64_t limit_of(const tile_machine *m, const tile_address *a) {
-  return a->limit < 0 ? INT64_MAX : (uint64_t)m->scalars[a->limit].i;
-}
-
-// Whole runs of the right type serve as a register where they lie, with no copy.
-static bool find_in_place(const tile_machine *m, const tile_step *step, int64_t rows,
-                          int64_t columns, lanes *found) {
-  const tile_address *a = &step->address;
-  if (step->from != step->type || a->each >= 0 || columns % LANES) return false;
-  row_address first = address_row(m, a, 0);
-  int64_t pitch = advance(address_row(m, a, rows > 1).start, -1, first.start);
-  for (int64_t r = 2; a->rows >= 0 && r < rows; r++)
-    if (address_row(m, a, r).start != advance(first.start, r, pitch)) return false;
-  if (!is_run(first, columns, limit_of(m, a)) ||
-      !is_run(address_row(m, a, rows - 1), columns, limit_of(m, a)))
-    return false;
-  char *data = (char *)m->addresses[step->number] + first.start * (int64_t)width_of(step->type);
-  *found = (lanes){data, pitch, -1};
-  return true;
-}
-
-// A tile of float32 whose columns are runs in memory.
-static bool find_transposed(const tile_machine *m, const tile_step *step, int64_t rows,
-                            int64_t columns, matrix *found) {
-  const tile_address *a = &step->address;
-  if (step->from != DTYPE_F32 || step->type != DTYPE_F32 || a->row_stride < 0 ||
-      m->scalars[a->row_stride].i != 1 || rows < LANES / 2)
-    return false;
-  row_address first = address_row(m, a, 0);
-  if (!is_run((row_address){first.start, 1}, rows, limit_of(m, a)) ||
-      !is_run((row_address){address_at(first, columns - 1), 1}, rows, limit_of(m, a)))
-    return false;
-  *found = (matrix){(float *)m->addresses[step->number] + first.start, first.stride};
-  return true;
-}
-
-static lanes load(const tile_machine *m, const tile_step *step, lanes out, int64_t rows,
-                  int64_t columns) {
-  const tile_address *a = &step->address;
-  char *data = m->addresses[step->number];
-  uint64_t limit = limit_of(m, a);
-  int64_t width = (int64_t)width_of(step->type);
-  bool same = step->from == step->type;
-  if (find_in_place(m, step, rows, columns, &out)) return out;
-  // What lies past a row is computed on, so it must not be a slow subnormal.
-  if (columns % LANES) memset(out.data, 0, (size_t)(rows * out.pitch * width));
-  matrix turned;
-  if (find_transposed(m, step, rows, columns, &turned)) {
-    m->program->set->transpose((matrix){out.data, out.pitch}, turned, columns, rows);
-    return out;
-  }
-  for (int64_t r = 0; r < rows; r++) {
-    row_address from = address_row(m, a, r);
-    char *row = row_of(out, step->type, r);
-    if (same && is_run(from, columns, limit))
-      memcpy(row, data + from.start * width, (size_t)(columns * width));
-    else
-      gather(step->from, data, from, limit, columns, row);
-  }
-  return out;
-}
-
-static void copy_row(char *to, lanes from, dtype type, int64_t row, int64_t columns) {
-  int64_t width = (int64_t)width_of(type), piece = from.mask ? columns : LANES;
-  for (int64_t c = 0; c < columns; c += piece)
-    memcpy(to + c * width, row_of(from, type, row), (size_t)(min64(piece, columns - c) * width));
-}
-
-#define SCATTER(NAME, T, Wide, narrow)                                                    \
-  case DTYPE_##NAME:                                                                      \
-    for (int64_t c = 0; c < count; c++) {                                                 \
-      int64_t at = address_at(a, c);                                                      \
-      if (at >= 0) ((T *)data)[at] = narrow(((const Wide *)values)[lane_index(c, mask)]); \
-    }                                                                                     \
-    return;
-#define SCATTER_INT(NAME, number, name, T, widen, narrow) SCATTER(NAME, T, int64_t, narrow)
-
-static void scatter(dtype stored, void *data, row_address a, int64_t count, const void *values,
-                    int64_t mask) {
-  switch (stored) {
-    SCATTER(F32, float, float, )
-    SCATTER(F64, double, double, )
-    SCATTER(F16, uint16_t, float, half_from_float)
-    SCATTER(BF16, uint16_t, float, bfloat_from_float)
-    INT_DTYPES(SCATTER_INT)
-  default: return;
-  }
-}
-
-static void combine(const tile_step *step, void *data, row_address a, int64_t count,
-                    const void *values, int64_t mask) {
-  for (int64_t c = 0; c < count; c++) {
-    int64_t at = address_at(a, c);
-    if (at < 0) continue;
-    scalar both[] = {dtype_load(step->from, data, at),
-                     dtype_load(step->type, values, lane_index(c, mask))};
-    dtype_store(step->from, data, at, scalar_apply(step->op, step->type, step->type, both));
-  }
-}
-
-static void store(const tile *t, const tile_step *step) {
-  const tile_machine *m = t->machine;
-  lanes values = m->registers[step->args[0]];
-  char *data = m->addresses[step->number];
-  if (step->joined && find_in_place(m, step, t->rows, t->columns, &(lanes){0})) return;
-  matrix turned;
-  if (!step->op && values.mask && find_transposed(m, step, t->rows, t->columns, &turned) &&
-      turned.pitch >= t->rows) {
-    m->program->set->transpose(turned, (matrix){values.data, values.pitch}, t->rows, t->columns);
-    return;
-  }
-  for (int64_t r = 0; r < t->rows; r++) {
-    row_address to = address_row(m, &step->address, r);
-    if (step->from == step->type && !step->op && is_run(to, t->columns, INT64_MAX))
-      copy_row(data + to.start * (int64_t)width_of(step->type), values, step->type, r, t->columns);
-    else if (step->op)
-      combine(step, data, to, t->columns, row_of(values, step->type, r), values.mask);
-    else
-      scatter(step->from, data, to, t->columns, row_of(values, step->type, r), values.mask);
   }
 }
 
@@ -305,14 +121,17 @@ static lanes run_vector_step(const tile *t, const tile_step *step) {
   switch (step->kind) {
   case STEP_SPLAT: return splat(out.data, step->type, m->scalars[step->args[0]]);
   case STEP_SPREAD: return spread(step, m->registers[step->args[0]].data, out.data, t->rows);
-  case STEP_RESULT: return block_of(t, step->type);
-  case STEP_LOAD: out = load(m, step, out, rows, columns); break;
+  case STEP_RESULT:
+    out = block_of(t, step->type);
+    out.data = row_of(out, step->type, step->number);
+    return out;
+  case STEP_LOAD: out = tile_load(m, step, out, rows, columns); break;
   case STEP_APPLY:
     if (selects_all(t, step)) return m->registers[step->args[1]];
     if (step->emits)
       out = block_of(t, step->type);
     else if (step->joined)
-      find_in_place(m, step + 1, rows, columns, &out);
+      tile_find_in_place(m, step + 1, rows, columns, &out);
     step->function(out,
                    (lanes[]){m->registers[step->args[0]], m->registers[step->args[1]],
                              m->registers[step->args[2]]},
@@ -333,11 +152,11 @@ static void run_tile(const tile *t, bool is_first) {
     else if (step->kind < STEP_STORE)
       m->registers[step->target] = run_vector_step(t, step);
     else if (step->kind == STEP_STORE)
-      store(t, step);
+      tile_store(m, step, t->rows, t->columns);
     else
       for (int64_t r = 0; r < t->rows; r++)
-        copy_row(row_of(block_of(t, step->type), step->type, r), m->registers[step->args[0]],
-                 step->type, r, t->columns);
+        tile_copy_row(row_of(block_of(t, step->type), step->type, r), m->registers[step->args[0]],
+                      step->type, r, t->columns);
   }
 }
 

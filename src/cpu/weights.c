@@ -1,28 +1,29 @@
 // Packs constant weights into panels, once for all the layers and variants that use them.
 #include "cpu/contract.h"
 
-static void pack_pairs(const contraction *c, int64_t batch, int64_t first, float *panel) {
+// In bfloat16 a term is a pair, and there may be more terms than weights.
+static float term_at(const contraction *c, int64_t batch, int64_t tap, int64_t term,
+                     int64_t column) {
   const loop_weights *w = &c->weights;
-  for (int64_t tap = 0; tap < w->taps; tap++)
-    for (int64_t inner = 0; inner < w->inner; inner += 2, panel += c->kernel->width)
-      for (int64_t at = 0; at < min64(c->kernel->width, w->columns - first); at++) {
-        uint16_t pair[2];
-        for (int k = 0; k < 2; k++)
-          pair[k] = bfloat_from_float(
-              saturate(loop_weight(w, batch, tap, inner + k, first + at), BFLOAT_LARGEST));
-        memcpy(panel + at, pair, sizeof pair);
-      }
+  if (!c->kernel->math) return loop_weight(w, batch, tap, term, column);
+  uint32_t pair = 0;
+  for (int k = 0; k < 2 && 2 * term + k < w->inner; k++)
+    pair |= (uint32_t)bfloat_from_float(
+                saturate(loop_weight(w, batch, tap, 2 * term + k, column), BFLOAT_LARGEST))
+            << 16 * k;
+  return float_from_bits(pair);
 }
 
-static void pack_floats(const contraction *c, int64_t batch, int64_t first, float *panel) {
+static void pack_panel(const contraction *c, int64_t batch, int64_t first, int64_t length,
+                       float *panel) {
   const loop_weights *w = &c->weights;
   int64_t width = c->kernel->width, terms = c->kernel->terms,
           columns = min64(width, w->columns - first);
   for (int64_t tap = 0, k = 0; tap < w->taps; tap++)
-    for (int64_t inner = 0; inner < w->inner; inner++, k++) {
+    for (int64_t term = 0; term < length; term++, k++) {
       float *row = panel + (k & -terms) * width + (k & (terms - 1));
       for (int64_t at = 0; at < columns; at++)
-        row[at * terms] = loop_weight(w, batch, tap, inner, first + at);
+        row[at * terms] = term_at(c, batch, tap, term, first + at);
     }
 }
 
@@ -43,12 +44,14 @@ bool contract_weight_memory(const cpu_kernel *k, const contraction *c, int form,
 
 const float *contract_pack_weights(const cpu_kernel *k, const contraction *c) {
   const loop_weights *w = &c->weights;
+  const ir_axes *reduced = &k->source->reduced;
   int64_t width = c->kernel->width, panels = ceil_div(w->columns, width),
-          size = w->taps * w->inner * width / (c->kernel->math ? 2 : 1);
+          length = reduced->at[reduced->count - 1]->value.i / (c->kernel->math ? 2 : 1),
+          size = w->taps * length * width;
   float *packed;
-  if (!contract_weight_memory(k, c, 0, w->batches * panels * size, &packed)) return packed;
+  if (!contract_weight_memory(k, c, -(int)c->kernel->math, w->batches * panels * size, &packed))
+    return packed;
   for (int64_t at = 0; at < w->batches * panels; at++)
-    (c->kernel->math ? pack_pairs : pack_floats)(c, at / panels, at % panels * width,
-                                                 packed + at * size);
+    pack_panel(c, at / panels, at % panels * width, length, packed + at * size);
   return packed;
 }

@@ -6,7 +6,8 @@ enum { MOST_TAPS = 128, BLOCK_ROWS = 112, PIECE = 256 };
 typedef struct {
   row_source source;
   epilogue epilogue;
-  float fill;
+  bool in_bfloat;
+  float fill;     // or a pair of them
   float *weights; // a row of channels for each tap, or NULL
 } window;
 
@@ -40,7 +41,8 @@ static void run_block(void *argument, int64_t task, int thread) {
                           job->walk.taps,
                           first,
                           weights,
-                          {sums, epilogue_bias(&details->epilogue, launch, position, count, NULL)}};
+                          {sums, epilogue_bias(&details->epilogue, launch, position, count, NULL)},
+                          details->in_bfloat};
     bool stores = epilogue_take_over(&details->epilogue, launch, position, start, end, &block.to);
     launch->kernel->set->window(&block, end - start, count);
     if (!stores) epilogue_run(launch, w, false, position, start, end, count, sums);
@@ -100,15 +102,21 @@ static float *pack_weights(const loop_kernel *k, sym load) {
 static bool try_rows(cpu_kernel *k, const ir_window *found) {
   const loop_kernel *source = k->source;
   loop_operand operand = {loop_source(found->load), found->load->args[0]};
-  if (operand.buffer->type != DTYPE_F32 || source->shape.at[source->shape.count - 1]->lo < LANES ||
+  uint32_t fill = float_bits(found->fill);
+  bool in_bfloat = operand.buffer->type == DTYPE_BF16 && !(fill & 0xFFFF);
+  if ((operand.buffer->type != DTYPE_F32 && !in_bfloat) ||
+      source->shape.at[source->shape.count - 1]->lo < LANES ||
       !is_regular(source, operand.address, 1))
     return false;
+  operand = cpu_in_floats(operand, source->shape.count - 1);
+  if (!operand.address) return false;
   loop_bound bounds[MAX_RANK];
   for (int at = 0; at < found->margins.count; at++) {
     bounds[at] = loop_margin_bound(found->margins.at[at]);
     if (!is_regular(source, bounds[at].position, 0)) return false;
   }
-  window w = {.fill = found->fill,
+  window w = {.in_bfloat = in_bfloat,
+              .fill = float_from_bits(in_bfloat ? fill | fill >> 16 : fill),
               .weights = found->weight ? pack_weights(source, found->weight) : NULL};
   if (found->weight && !w.weights) return false;
   w.source = walk_compile(k, operand, bounds, found->margins.count, source->reduced.count);

@@ -92,7 +92,7 @@ static void transform_inputs(const block *b, int64_t channel, int64_t count) {
 static line_list list_stores(block *b, int64_t columns, int64_t count) {
   for (int64_t line = 0; line < b->lines; line++) {
     seek_line(b, line);
-    count += tile_list_lines(&b->worker->stores, b->position, b->outputs, columns,
+    count += tile_list_lines(&b->worker->machines[PROGRAM_STORES], b->position, b->outputs, columns,
                              b->wanted + count, MOST_WANTED - count);
   }
   return (line_list){b->wanted, b->wanted + count};

@@ -3,12 +3,6 @@
 
 #include "cuda/emit.h"
 
-bool needs_exact_arguments(sym x) {
-  if (x->kind != SYM_APPLY) return true;
-  return x->op == OP_FLOOR || x->op == OP_CEIL || x->op == OP_ROUND || x->op == OP_FMOD ||
-         x->op == OP_EQ || x->op == OP_CAST;
-}
-
 static bool is_choice(sym e) {
   return sym_is_op(e, OP_SELECT) && sym_is_const(e->args[1]) && sym_is_const(e->args[2]);
 }
@@ -52,7 +46,7 @@ static bool is_scaled(sym e, uint32_t moving) {
 // multiply-add. A first sum is kept, since it may be the mean that is taken from x.
 static sym gather_factors(sym_rewriter *rewriter, sym e) {
   uint32_t moving = *(uint32_t *)rewriter->context;
-  if (e->type != DTYPE_F32 || !(e->flags & SYM_HAS_DATA) || needs_exact_arguments(e)) return e;
+  if (e->type != DTYPE_F32 || !(e->flags & SYM_HAS_DATA) || loop_needs_exact_arguments(e)) return e;
   e = sym_rewriter_descend(rewriter, e);
   if (sym_is_op(e, OP_DIV) && stays(e->args[1], moving) && !stays(e->args[0], moving)) {
     sym inverse = sym_apply(OP_DIV, sym_like(e, 1), e->args[1]);

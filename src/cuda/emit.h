@@ -79,8 +79,6 @@ function_needs emit_values(emitter *e, const char *name, call_form form, const s
 function_needs emit_stores(emitter *e, call_form form, const loop_kernel *k);
 
 // cheapen.c
-// Whether the arguments of x must be exact even if x need not be.
-bool needs_exact_arguments(sym x);
 // The same value in fewer instructions. If `rough`, it may round differently.
 sym cheapen(sym value, uint32_t moving, bool rough);
 

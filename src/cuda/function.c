@@ -190,7 +190,7 @@ static const char *operation(body *b, sym x, manner how) {
   const char *names[3] = {"", "", ""},
              *special = rough && x->op == OP_ADD ? rough_sum(b, args, how) : NULL;
   if (special) return special;
-  how.rough &= !needs_exact_arguments(x);
+  how.rough &= !loop_needs_exact_arguments(x);
   for (int k = 0; k < x->count; k++) names[k] = name_of(b, args[k], how);
   if (x->kind == SYM_CHECK) {
     b->function->has_risk |= b == &b->function->run;
@@ -333,8 +333,7 @@ function_needs emit_stores(emitter *e, call_form form, const loop_kernel *k) {
   int cost = 0;
   for (int at = 0; at < k->stores.count; at++) {
     const loop_store *store = &k->stores.items[at];
-    bool packed = is_packed(&form, store->address),
-         rough = store->buffer->node->narrow && dtype_size(store->buffer->type) == 2;
+    bool packed = is_packed(&form, store->address), rough = loop_may_be_rough(store->buffer);
     sym cheaper = cheapen(store->value, form.moving, rough);
     const char *value = name_of(b, cheaper, (manner){true, rough}),
                *address = name_of(b, store->address, (manner){!packed});

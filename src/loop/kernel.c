@@ -18,6 +18,12 @@ sym_places loop_expressions(loop_kernel *k) {
   return places;
 }
 
+bool loop_needs_exact_arguments(sym x) {
+  if (x->kind != SYM_APPLY) return true;
+  return x->op == OP_FLOOR || x->op == OP_CEIL || x->op == OP_ROUND || x->op == OP_FMOD ||
+         x->op == OP_EQ || x->op == OP_CAST;
+}
+
 static void add_read(loop_buffers *buffers, loop_buffer *b) {
   if (!b) return;
   EACH(known, *buffers)

@@ -109,6 +109,8 @@ typedef struct {
   // Operands of products must have the type that they are multiplied in, and rows of whole, aligned
   // runs of this many bytes. With 0, A need only be contiguous, and B may have any strides.
   int operand_bytes;
+  // Whether narrow operands are multiplied in pairs of terms, and only by weights or in attention.
+  bool pairs_terms;
   bool products_transpose; // whether a contraction stores in any order at little cost
   bool queries_adjoin;     // whether attention would read a mask along its queries
   // Per input of the main graph, or NULL. If set, the first stage has only what follows from these
@@ -120,6 +122,13 @@ typedef struct {
 loop_program *loop_lower(const ir_module *module, const loop_options *options);
 
 static inline loop_buffer *loop_source(sym load) { return (loop_buffer *)load->source; }
+
+// Whether what is stored in it may come from quick forms of the functions.
+static inline bool loop_may_be_rough(const loop_buffer *b) {
+  return b->node->narrow && dtype_size(b->type) == 2;
+}
+// Whether a small error in its arguments could change it by much.
+bool loop_needs_exact_arguments(sym x);
 
 // Adds to `buffers` each one that the kernel reads and that it does not yet hold.
 void loop_collect_reads(const loop_kernel *k, loop_buffers *buffers);

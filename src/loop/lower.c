@@ -138,6 +138,12 @@ static bool is_output(const lowering *l, const ir_node *x) {
   return false;
 }
 
+// Whether only a map that makes an output reads x, so that rounding it would gain little.
+static bool is_only_shown(const lowering *l, const ir_node *x) {
+  const ir_node *reader = map_get(&l->readers, x);
+  return reader && reader != x && reader->kind == IR_MAP && is_output(l, reader);
+}
+
 static bool keeps_last_axis(ir_kind kind) {
   return kind == IR_SCAN || kind == IR_NORMALIZE || kind == IR_ATTENTION;
 }
@@ -147,7 +153,7 @@ static loop_buffer *result_buffer(lowering *l, const ir_node *x, sym guide) {
   bool whole = l->options->plain || map_get(&l->whole, x);
   dtype type = x->type;
   if (!whole && dtype_widened(type) == DTYPE_F32)
-    type = x->narrow ? l->options->narrow_type : DTYPE_F32;
+    type = x->narrow && !is_only_shown(l, x) ? l->options->narrow_type : DTYPE_F32;
   loop_buffer *b =
       lower_new_buffer(l, x, is_output(l, x) ? BUFFER_OUTPUT : BUFFER_TEMPORARY, type, &x->shape);
   map_put(&l->buffers, x, b);

@@ -169,11 +169,21 @@ static bool try_weights(lowering *l, loop_kernel *k, sym load, uint32_t affine) 
                                         count_points(&k->reduced, k->shape.count, used));
 }
 
+// A long row of pairs must divide into equal steps that are not too short.
+static int64_t granule_of_pairs(const loop_kernel *k, int inner, sym extent) {
+  return inner < k->shape.count ? 1 : k->kind == IR_CONTRACT && extent->hi > 32 ? 16 : 2;
+}
+
 static demand contiguous(const lowering *l, const loop_kernel *k, uint32_t affine, int inner) {
-  dtype type = k->node->narrow ? l->options->narrow_type : DTYPE_F32;
+  const loop_options *options = l->options;
+  bool is_narrow =
+      k->node->narrow && (!options->pairs_terms || k->weights || k->kind == IR_ATTENTION);
+  dtype type = is_narrow ? options->narrow_type : DTYPE_F32;
   sym extent = inner < k->shape.count ? k->shape.at[inner] : k->reduced.at[inner - k->shape.count];
   return (demand){affine | 1U << inner, inner, extent, type,
-                  max64(l->options->operand_bytes / (int64_t)dtype_size(type), 1)};
+                  is_narrow && options->pairs_terms
+                      ? granule_of_pairs(k, inner, extent)
+                      : max64(options->operand_bytes / (int64_t)dtype_size(type), 1)};
 }
 
 static void lower_contraction(lowering *l, loop_kernel *k) {

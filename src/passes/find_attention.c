@@ -1,6 +1,7 @@
 // softmax(f(Q K)) V -> attention, which never stores the scores. f is any element-wise function:
-// a scale, a mask, a bias. Constant factors of Q and K join f. So, on a GPU, does a mask that is
-// made from tensors of one axis each: it is cheaper to work out than to load.
+// a scale, a mask, a bias. Constant factors of Q and K join f. So does a mask that is the same
+// for all queries, and on a GPU any that is made from tensors of one axis each: it is cheaper to
+// work out than to load.
 #include <math.h>
 
 #include "passes/passes.h"
@@ -69,10 +70,11 @@ static sym open_mask(sym_rewriter *rewriter, sym e) {
   return --opener->budget < 0 ? e : sym_rewriter_run(rewriter, pass_one_level(e));
 }
 
-static sym with_masks_opened(sym score, int query, int key) {
+static sym with_masks_opened(const finder *f, sym score, int query, int key) {
   enum { DEEPEST = 8, LARGEST_COST = 32 };
   mask_opener opener = {1U << query | 1U << key, DEEPEST};
   sym opened = sym_rewrite(score, open_mask, &opener);
+  if (!f->options->is_wide && sym_uses_axis(opened, query)) return score;
   return opener.budget >= 0 && sym_cost(opened) <= LARGEST_COST && !(opened->flags & SYM_HAS_CHECK)
              ? opened
              : score;
@@ -104,8 +106,8 @@ static void visit(ir_node *x, void *argument) {
         k = without_scale(product->exprs.items[1], &result);
     ir_push(&index, sym_index(last + 2, product->reduced.at[0]));
     sym score = sym_substitute(sym_replace(softmax->exprs.items[0], *load, result), index.at);
-    sym exprs[] = {f->options->is_wide ? with_masks_opened(score, last - 1, last + 1) : score,
-                   sym_substitute(q, index.at), sym_substitute(k, index.at), x->exprs.items[1]};
+    sym exprs[] = {with_masks_opened(f, score, last - 1, last + 1), sym_substitute(q, index.at),
+                   sym_substitute(k, index.at), x->exprs.items[1]};
     ir_collect_origins(product, &x->absorbed);
     ir_collect_origins(softmax, &x->absorbed);
     x->kind = IR_ATTENTION;

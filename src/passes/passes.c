@@ -23,7 +23,7 @@ static void optimize(ir_graph *g, void *argument) {
   pass_inline_maps(g, options);
   pass_remove_dead(g);
   pass_find_attention(g, options);
-  if (options->is_wide) pass_find_spreads(g);
+  pass_find_spreads(g);
   pass_split_reductions(g, options);
   pass_remove_dead(g);
 }

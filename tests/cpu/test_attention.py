@@ -28,3 +28,32 @@ def test_any_sizes_and_masks(monkeypatch, instruction_set, inner, columns):
             }
         )
     assert kernels(check(data, calls))["attention"] == 1
+
+
+@pytest.mark.parametrize(
+    "score",
+    [
+        "t = Div(s, three)",
+        "u = Mul(s, minus) t = Add(m, u)",
+        "u = Add(s, m) t = Div(u, three)",
+        "u = Add(s, m) t = Add(u, m)",
+        "u = Abs(s) t = Add(u, s)",
+        "t = Div(three, s)",
+        "whole = Shape(s) wide = Expand(m, whole) u = Mul(wide, three) t = Add(s, u)",
+    ],
+)
+def test_scales_and_masks_of_the_keys_alone(score):
+    data = model(
+        "float[B, T, 8] q, float[B, 8, S] k, float[B, S, 8] v, float[B, 1, S] m",
+        f"s = MatMul(q, k) {score} p = Softmax(t) y = MatMul(p, v)",
+        three=3.0,
+        minus=-0.5,
+    )
+    calls = []
+    for queries, keys in [(1, 1), (17, 5), (150, 200)]:
+        mask = normal(3, 1, keys)
+        mask[1, 0, : keys * 2 // 3], mask[2] = -np.inf, -1e30
+        inputs = {"q": 1 + np.abs(normal(3, queries, 8)), "k": np.abs(normal(3, 8, keys)) / 4}
+        calls.append(inputs | {"v": normal(3, keys, 8), "m": mask})
+    found = kernels(check(data, calls))
+    assert found["attention"] == 1 and "softmax" not in found

@@ -1,7 +1,10 @@
-"""Products in bfloat16, on the CPU's own instructions or else on their emulation."""
+"""bfloat16, on the CPU's own instructions or else on their emulation."""
+
+import math
 
 import numpy as np
 import pytest
+from convolutions import random_convolution
 from support import assert_close, check, kernels, model, normal, oracle
 
 import pliant
@@ -18,7 +21,9 @@ def whole(*shape):
     return np.round(normal(*shape, scale=3))
 
 
-@pytest.mark.parametrize(("inner", "columns"), [(32, 24), (96, 70), (1312, 64)])
+@pytest.mark.parametrize(
+    ("inner", "columns"), [(3, 1), (24, 7), (50, 16), (32, 24), (96, 170), (1312, 64)]
+)
 @pytest.mark.parametrize("after", ["y = Add(p, b)", "q = Add(p, r) y = Relu(q)", "y = Abs(p)"])
 def test_products_of_every_height(inner, columns, after):
     data = model(
@@ -42,7 +47,7 @@ def test_products_of_every_height(inner, columns, after):
         "ConvTranspose<strides=[2, 2]>",
     ],
 )
-@pytest.mark.parametrize("channels", [32, 160])
+@pytest.mark.parametrize("channels", [3, 8, 32, 160])
 def test_convolutions_across_padding(node, channels):
     data = model(
         f"float[B, {channels}, H, W] x",
@@ -54,8 +59,8 @@ def test_convolutions_across_padding(node, channels):
     check(data, calls, precision="bf16", tolerance=0)
 
 
-@pytest.mark.parametrize(("inner", "columns"), [(32, 5), (64, 64), (256, 70)])
-def test_attention(instructions, inner, columns):
+@pytest.mark.parametrize(("inner", "columns"), [(7, 5), (32, 5), (64, 64), (256, 70)])
+def test_attention(inner, columns):
     data = model(
         f"float[B, T, {inner}] q, float[B, {inner}, S] k, float[B, S, {columns}] v, float[T, S] m",
         "s = MatMul(q, k) masked = Add(s, m) p = Softmax(masked) y = MatMul(p, v)",
@@ -69,5 +74,98 @@ def test_attention(instructions, inner, columns):
         inputs |= {"v": whole(2, keys, columns), "m": mask}
         actual, wanted = engine.run(inputs), expected(inputs)
         assert_close(actual, wanted, 4e-3)
-        is_rounded = np.nanmax(np.abs(actual["y"] - wanted["y"])) > 1e-4
-        assert is_rounded == (instructions == "amx" and queries >= 32)
+        assert np.nanmax(np.abs(actual["y"] - wanted["y"])) > 1e-4
+
+
+def test_weights_that_outgrow_the_cache():
+    data = model("float[M, 1024] x", "y = MatMul(x, w)", w=whole(1024, 600))
+    check(data, [{"x": whole(m, 1024)} for m in (3, 300)], precision="bf16", tolerance=0)
+
+
+def test_random_convolutions_on_any_number_of_threads():
+    errors = []
+    for seed in range(30):
+        data, calls = random_convolution(seed)
+        one, five = (pliant.load(data, "cpu", "bf16", n).run(calls[-1]) for n in (1, 5))
+        expected = oracle(data)(calls[-1])
+        np.testing.assert_array_equal(one["z"], five["z"])
+        assert_close(one, expected, 1e-2)
+        errors.append(np.abs(one["z"] - expected["z"]).max() / np.abs(expected["z"]).max())
+    assert max(errors) > 1e-3
+
+
+def between_products(body, channels=32, **constants):
+    """The products change nothing, but have `a` and `b` stored in bfloat16."""
+    return model(
+        f"float[B, {channels}, H, W] x",
+        f"a = Conv(x, same) {body} y = Conv(b, same)",
+        same=np.eye(channels, dtype=np.float32)[..., None, None],
+        **constants,
+    )
+
+
+@pytest.mark.parametrize("channels", [17, 20, 32])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "b = MaxPool<kernel_shape=[3, 3], pads=[1, 1, 1, 1]>(a)",
+        "b = Conv<group={channels}, pads=[1, 1, 1, 1]>(a, w)",
+        "b = Add(a, x)",
+        "c = Concat<axis=3>(x, a) b = Neg(c)",
+        "m = ReduceMax(a, last) b = Sub(a, m)",
+        "g = Gather<axis=2>(a, rows) b = Abs(g)",
+    ],
+)
+def test_activations_are_stored_and_read_in_any_layout(channels, body):
+    data = between_products(
+        body.format(channels=channels),
+        channels,
+        w=np.sign(normal(channels, 1, 3, 3)),
+        last=[3],
+        rows=[0, -1, 0],
+    )
+    calls = [{"x": whole(b, channels, h, w)} for b, h, w in [(1, 1, 1), (2, 5, 7), (1, 9, 150)]]
+    check(data, calls, precision="bf16", tolerance=0)
+
+
+def test_activations_are_rounded():
+    data = between_products("b = Add(a, small)", small=2.0**-10)
+    x = np.ones((1, 32, 4, 5), np.float32)
+    np.testing.assert_array_equal(pliant.load(data, "cpu", "bf16").run({"x": x})["y"], x)
+
+
+def test_a_finite_number_stays_finite_and_no_other_becomes_so():
+    largest = np.finfo(np.float32).max
+    x = np.zeros((1, 2, 1, 40), np.float32)
+    x[0, 0, 0, :6] = largest, -largest, 3.3896e38, np.inf, -np.inf, np.nan
+    y = pliant.load(between_products("b = Neg(a)", 2), "cpu", "bf16").run({"x": x})["y"]
+    np.testing.assert_allclose(y[0, 0, 0, :3], -x[0, 0, 0, :3], rtol=2**-8)
+    assert not np.isfinite(y[0, 0, 0, 3:6]).any() and not y[0, 0, 0, 6:].any()
+
+
+@pytest.mark.parametrize("channels", [3, 8, 40])
+def test_a_nan_reaches_only_the_outputs_that_read_it(channels):
+    data = model(
+        f"float[1, {channels}, H, W] x",
+        "y = Conv<pads=[1, 1, 1, 1]>(x, w)",
+        w=whole(8, channels, 3, 3),
+    )
+    x = whole(1, channels, 5, 40)
+    x[0, 0, 2, 0] = x[0, 1, 1, 21] = np.nan
+    check(data, [{"x": x}], precision="bf16", tolerance=0)
+
+
+QUICK_FORMS = {
+    "b = Sin(a)": np.sin,
+    "b = Cos(a)": np.cos,
+    "b = Sigmoid(a)": lambda x: 1 / (1 + np.exp(-x)),
+    "e = Erf(a) b = Add(e, one)": np.vectorize(lambda x: math.erfc(-x)),
+}
+
+
+@pytest.mark.parametrize("body", QUICK_FORMS)
+def test_the_quick_forms_lose_little_more_than_rounding_does(body):
+    magnitudes = np.outer(2.0 ** np.arange(-17, -1), np.arange(128, 256))
+    x = np.stack([magnitudes, -magnitudes]).astype(np.float32).reshape(1, 32, 1, -1)
+    y = pliant.load(between_products(body, one=1.0), "cpu", "bf16").run({"x": x})["y"]
+    np.testing.assert_allclose(y, QUICK_FORMS[body](x.astype(float)), rtol=2**-8 + 2e-4, atol=2e-5)

@@ -56,17 +56,6 @@ def test_pools_are_right_in_either_layout(pool, source):
     check(data, [{"given": normal(*size)} for size in [(1, 20, 1, 1), (2, 20, 31, 18)]])
 
 
-def test_bf16_rounds_only_the_operands_of_products(monkeypatch):
-    monkeypatch.setenv("PLIANT_CPU", "bf16")  # the instruction, or else its emulation
-    errors = []
-    for seed in range(30):
-        data, calls = random_convolution(seed)
-        actual, expected = pliant.load(data, "cpu", "bf16").run(calls[-1]), oracle(data)(calls[-1])
-        assert_close(actual, expected, 1e-2)
-        errors.append(np.abs(actual["z"] - expected["z"]).max() / np.abs(expected["z"]).max())
-    assert max(errors) > 1e-3
-
-
 def test_a_depthwise_convolution_is_one_kernel_with_its_activation():
     data = model(
         "float[B, 4, H, W] x",

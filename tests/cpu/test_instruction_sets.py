@@ -69,6 +69,16 @@ def test_functions_are_within_four_units_in_the_last_place(name):
     np.testing.assert_allclose(actual, expected, rtol=4 * 2**-23, atol=1.2e-38)
 
 
+def test_one_plus_erf_is_as_near_as_the_sum_would_be():
+    ends = [np.inf, -np.inf, np.nan, 1e30, -1e30, -1000]
+    x = np.append(np.linspace(-15, 15, 99_999), ends).astype(np.float32)
+    data = model("float[N] x", "d = Div(x, two) e = Erf(d) y = Add(one, e)", one=1.0, two=2.0)
+    actual = pliant.load(data, "cpu").run({"x": x})["y"]
+    expected = np.vectorize(math.erfc)(x.astype(np.float64) / -2)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=2 * 2**-23)
+    assert not actual[-2:].any()
+
+
 def test_softplus_is_accurate_far_from_zero():
     x = np.append(np.linspace(-80, 80, 9999), [np.inf, -np.inf, np.nan]).astype(np.float32)
     actual = pliant.load(model("float[N] x", "y = Softplus(x)"), "cpu").run({"x": x})["y"]

@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
-from support import check, kernels, model, normal
+from support import assert_close, check, kernels, model, normal
+
+import pliant
 
 PRECISIONS = {"fp32": 2e-5, "fp16": 4e-3}
 PROJECTIONS = {
@@ -66,7 +68,7 @@ NORMS = {
 
 @pytest.mark.parametrize("form", NORMS)
 @pytest.mark.parametrize("mean", [0.0, 300.0])
-def test_a_norm_over_space_reads_its_input_once_for_both_statistics(form, mean):
+def test_a_norm_over_space_reads_its_input_once_for_both_statistics(device, form, mean):
     data = model(
         "float[B, 16, T] h",
         "x = Conv(h, w, m) " + NORMS[form],
@@ -79,8 +81,22 @@ def test_a_norm_over_space_reads_its_input_once_for_both_statistics(form, mean):
     )
     calls = [{"h": normal(*shape)} for shape in [(1, 16, 9), (2, 16, 300), (1, 16, 9000)]]
     # Rounding x alone moves it by 300 * 2^-24. Summing its squares would lose 300 times that.
-    found = kernels(check(data, calls, "cuda", tolerance=2e-5 + mean * 4e-7))
+    found = kernels(check(data, calls, device, tolerance=2e-5 + mean * 4e-7))
     assert "moments" in found and "reduce" not in found
+
+
+@pytest.mark.parametrize("dtype", ["float", "double"])
+@pytest.mark.parametrize("axes", [[0], [2], [0, 2], [0, 1, 2]])
+def test_a_variance_along_any_axes(dtype, axes):
+    body = "m = ReduceMean(x, axes) d = Sub(x, m) s = Mul(d, d) y = ReduceSum(s, axes)"
+    data = model(f"{dtype}[A, B, C] x", body, axes=axes)
+    engine = pliant.load(data, "cpu")
+    assert "moments" in kernels(engine)
+    for shape in [(1, 1, 1), (3, 5, 37), (1300, 2, 3), (2, 150, 7), (3, 2, 1100)]:
+        x = (normal(*shape) + 10).astype(np.float32 if dtype == "float" else np.float64)
+        distances = x - x.mean(tuple(axes), np.float64, keepdims=True)
+        expected = np.square(distances).sum(tuple(axes), keepdims=True).astype(x.dtype)
+        assert_close(engine.run({"x": x}), {"y": expected}, 2e-5 if dtype == "float" else 1e-12)
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)

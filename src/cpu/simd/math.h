@@ -1,5 +1,6 @@
 // float32 functions with no branches or tables, so that loops over them vectorise.
-// Each is within a few units in the last place; tests/cpu measures that.
+// Each is within a few units in the last place, or if it is rough within a part in 5,000. tests/cpu
+// measures that.
 #ifndef PLIANT_CPU_SIMD_MATH_H
 #define PLIANT_CPU_SIMD_MATH_H
 
@@ -40,17 +41,22 @@ ALWAYS_INLINE float fast_exp(float x) {
   return x < -87.33F ? 0 : value;
 }
 
-// The same for x <= 0 or a NaN, in fewer steps: a fitted polynomial, and a power that can't
-// overflow.
-ALWAYS_INLINE float exp_below_one(float x) {
-  int32_t n;
-  float r = reduce_by_ln2(x, &n), p = 0.00829030827F;
-  p = p * r + 0.0418979662F;
-  p = p * r + 0.166676365F;
-  p = p * r + 0.499991493F;
-  p = p * r + 0.999999707F;
-  p = p * r + 1;
-  return x < -87.0F ? 0 : p * power_of_two(n);
+// 2^x for x up to 127, in few steps: a fitted polynomial, and a power whose bits are all 0 if x is
+// too low.
+ALWAYS_INLINE float small_exp2(float x, bool rough) {
+  x = x < -127 ? -127 : x;
+  float shifted = x + (ROUNDER + 127), r = x - (shifted - (ROUNDER + 127));
+  float p = rough ? 0.0550090217F : (0.00132647387F * r + 0.00967151667F) * r + 0.0555073375F;
+  p = p * r + (rough ? 0.242211312F : 0.24022242F);
+  p = p * r + (rough ? 0.693282956F : 0.693146978F);
+  return (p * r + 1) * float_from_bits(float_bits(shifted) << 23);
+}
+
+ALWAYS_INLINE float exp_below_one(float x) { return small_exp2(x * (float)M_LOG2E, false); }
+
+ALWAYS_INLINE float rough_sigmoid(float x) {
+  float tail = small_exp2(fabsf(x) * (float)-M_LOG2E, true);
+  return (x < 0 ? tail : 1) / (1 + tail);
 }
 
 ALWAYS_INLINE float fast_tanh(float x) {
@@ -108,6 +114,21 @@ ALWAYS_INLINE float fast_erf(float x) {
   return copysignf(a < 1 ? near * a : 1 - tail * power_of_two(n), x);
 }
 
+// What a GELU needs. The polynomial is a fit of log2(erfc), and the error is absolute, as that of
+// the sum would be.
+ALWAYS_INLINE float one_plus_erf(float x, bool rough) {
+  float a = fabsf(x);
+  float p =
+      rough ? -0.00203170326F
+            : ((-3.12566222e-05F * a + 0.000341283743F) * a - 0.00118827162F) * a - 0.00120900516F;
+  p = p * a + (rough ? 0.0255665853F : 0.028584393F);
+  p = p * a - (rough ? 0.143191869F : 0.14861057F);
+  p = p * a - (rough ? 0.921160044F : 0.918393643F);
+  p = p * a - (rough ? 1.62752836F : 1.62790988F);
+  float tail = small_exp2(p * a, rough);
+  return x < 0 ? tail : 2 - tail;
+}
+
 // Arguments above this go to the C library.
 #define LARGEST_FAST_ANGLE 1e8F
 
@@ -123,6 +144,18 @@ ALWAYS_INLINE float fast_sine(float x, uint32_t quarter_turns) {
       1 +
       s * (-0.5F + s * (1.0F / 24 + s * (-1.0F / 720 + s * (1.0F / 40320 - s * (1.0F / 3628800)))));
   return float_from_bits(float_bits(quadrant & 1 ? cosine : sine) ^ (quadrant & 2) << 30);
+}
+
+// sin(x + half_turns * pi). Its error is absolute, and grows by that of x itself.
+ALWAYS_INLINE float rough_sine(float x, float half_turns) {
+  float turns = x * (float)M_1_PI + half_turns, whole = turns + ROUNDER;
+  // Beyond 2^22, rounding leaves more than a half.
+  float r = turns - (whole - ROUNDER);
+  r = r > 0.5F ? 0.5F : r;
+  r = r < -0.5F ? -0.5F : r;
+  float s = r * r,
+        sine = r * (3.1415897F + s * (-5.16736778F + s * (2.54360451F - s * 0.558394673F)));
+  return float_from_bits(float_bits(sine) ^ float_bits(whole) << 31);
 }
 
 #endif

@@ -111,7 +111,8 @@ ALWAYS_INLINE void multiply(matrix_block *block, int64_t strips, kernel_shape s)
 #if defined(__AVX512F__)
 #define WIDE_KERNELS(X) \
   X(wide, MATRIX_FLOAT, 4, 1, 6) X(triple, MATRIX_FLOAT, 3, 1, 8) X(twin, MATRIX_FLOAT, 2, 1, 8) \
-  X(wide_bf16, MATRIX_BF16, 4, 1, 6) X(twin_bf16, MATRIX_BF16, 2, 1, 8)
+  X(wide_bf16, MATRIX_BF16, 4, 1, 6) X(twin_bf16, MATRIX_BF16, 2, 1, 8) \
+  X(single_bf16, MATRIX_BF16, 1, 1, 8) X(half_bf16, MATRIX_BF16, 1, 2, 8) X(dot_bf16, MATRIX_BF16, 1, WIDTH, 8)
 #elif defined(__AVX2__)
 #define WIDE_KERNELS(X) X(twin, MATRIX_FLOAT, 2, 1, 6)
 #elif defined(__aarch64__)
@@ -122,7 +123,7 @@ ALWAYS_INLINE void multiply(matrix_block *block, int64_t strips, kernel_shape s)
 #define KERNELS(X) \
   WIDE_KERNELS(X) \
   X(single, MATRIX_FLOAT, 1, 1, 8) X(half, MATRIX_FLOAT, 1, 2, 8) X(dot, MATRIX_FLOAT, 1, WIDTH, 8) \
-  X(emulated, MATRIX_EMULATED_BF16, 2, 1, 2)
+  X(emulated, MATRIX_EMULATED_BF16, LANES / WIDTH, 1, 2)
 
 #define FUNCTIONS(name, math, vectors, terms, height) \
   UP_TO_##height(DEFINE, name, math, vectors, terms) \
@@ -136,7 +137,7 @@ KERNELS(FUNCTIONS)
 
 const matrix_kernel *FOR_SET(simd_matrix)(matrix_math math, int64_t columns, int64_t inner) {
   static const matrix_kernel kernels[] = {KERNELS(ROW)};
-  if (math == MATRIX_AMX) return &FOR_SET(simd_amx);
+  if (math == MATRIX_AMX) return FOR_SET(simd_amx)(columns);
   const matrix_kernel *best = NULL;
   int64_t least = INT64_MAX;
   for (const matrix_kernel *kernel = kernels; kernel < kernels + COUNT_OF(kernels); kernel++) {
@@ -149,10 +150,4 @@ const matrix_kernel *FOR_SET(simd_matrix)(matrix_math math, int64_t columns, int
     least = min64(least, cost);
   }
   return best;
-}
-
-void FOR_SET(simd_to_bfloat)(uint16_t *to, const float *from, int64_t count) {
-#pragma omp simd
-  for (int64_t at = 0; at < count; at++)
-    to[at] = bfloat_from_float(saturate(from[at], BFLOAT_LARGEST));
 }

@@ -72,6 +72,22 @@ static void cos_loop(lanes out, const lanes *in, int64_t rows, int64_t columns) 
   (has_large_angle(in, rows, columns) ? any_cos_loop : fast_cos_loop)(out, in, rows, columns);
 }
 
+LOOP(rough_sin_loop, float, float, float, 1, rough_sine(a, 0))
+LOOP(rough_cos_loop, float, float, float, 1, rough_sine(a, 0.5F))
+LOOP(rough_sigmoid_loop, float, float, float, 1, rough_sigmoid(a))
+LOOP(rough_gelu_loop, float, float, float, 2, one_plus_erf(a *b, true))
+LOOP(gelu_loop, float, float, float, 2, one_plus_erf(a *b, false))
+
+lanes_function *FOR_SET(simd_rough_operation)(scalar_op op) {
+  static lanes_function *const rough[OP_COUNT] = {
+      [OP_SIN] = rough_sin_loop, [OP_COS] = rough_cos_loop, [OP_SIGMOID] = rough_sigmoid_loop};
+  return rough[op];
+}
+
+lanes_function *FOR_SET(simd_one_plus_erf)(bool rough) {
+  return rough ? rough_gelu_loop : gelu_loop;
+}
+
 LOOP(select_32, float, int64_t, float, 3, a ? b : c)
 LOOP(select_64, int64_t, int64_t, int64_t, 3, a ? b : c)
 LOOP(select_f64, double, int64_t, double, 3, a ? b : c)

@@ -1,4 +1,4 @@
-// Normalisation of one row, and softmax down columns.
+// Normalisation of one row, and moments and softmax down columns.
 #include "cpu/simd/math.h"
 
 static void fill_tail(float *row, int64_t length, float value) {
@@ -68,15 +68,44 @@ void FOR_SET(simd_normalize)(ir_norm norm, float epsilon, float *row, int64_t le
     softmax(norm == NORM_LOG_SOFTMAX, row, length);
 }
 
+// Of `count` vectors side by side.
+ALWAYS_INLINE void moments(matrix x, int64_t rows, int count, vector *sums, vector *spreads) {
+  vector sum[4] = {0}, mean[4], spread[4] = {0};
+  for (int64_t r = 0; r < rows; r++)
+    UNROLLED(int v = 0; v < count; v++) sum[v] += ((const vector *)(x.data + r * x.pitch))[v];
+  UNROLLED(int v = 0; v < count; v++) mean[v] = sum[v] / (float)rows;
+  for (int64_t r = 0; r < rows; r++)
+    UNROLLED(int v = 0; v < count; v++) {
+      vector distance = ((const vector *)(x.data + r * x.pitch))[v] - mean[v];
+      spread[v] += distance * distance;
+    }
+  UNROLLED(int v = 0; v < count; v++) sums[v] = sum[v], spreads[v] = spread[v];
+}
+
+void FOR_SET(simd_moments)(matrix x, int64_t rows, int64_t columns, float *sums, float *spreads) {
+  int64_t at = 0;
+  for (; at + 4L * WIDTH <= columns; at += 4L * WIDTH)
+    moments((matrix){x.data + at, x.pitch}, rows, 4, (vector *)(sums + at),
+            (vector *)(spreads + at));
+  for (; at < columns; at += WIDTH)
+    moments((matrix){x.data + at, x.pitch}, rows, 1, (vector *)(sums + at),
+            (vector *)(spreads + at));
+}
+
 ALWAYS_INLINE float higher(float x, float peak) { return x > peak ? x : peak; }
 
-ALWAYS_INLINE void weigh(running_softmax s, float *restrict scores, int64_t rows, int64_t first,
-                         int width) {
+ALWAYS_INLINE void weigh(running_softmax s, float *restrict products, const float *addends,
+                         int64_t rows, int64_t first, int width) {
   float peaks[4 * LANES], decays[4 * LANES], totals[4 * LANES];
   memcpy(peaks, s.peaks + first, (size_t)width * sizeof(float));
-  for (const float *row = scores + first; row < scores + rows * s.width; row += s.width)
+  float *row = products + first;
+  for (int64_t r = 0; r < rows; r++, row += s.width) {
+    float addend = addends[r];
     UNROLLED(int at = 0; at < width; at += LANES)
-      EACH_LANE(lane) peaks[at + lane] = higher(row[at + lane], peaks[at + lane]);
+      EACH_LANE(lane)
+        peaks[at + lane] =
+            higher(row[at + lane] = row[at + lane] * s.scale + addend, peaks[at + lane]);
+  }
 #pragma omp simd
   for (int at = 0; at < width; at++) {
     // While every score so far is masked out, there is nothing to subtract.
@@ -86,23 +115,24 @@ ALWAYS_INLINE void weigh(running_softmax s, float *restrict scores, int64_t rows
     peaks[at] = base;
     totals[at] = 0;
   }
-  for (float *row = scores + first; row < scores + rows * s.width; row += s.width)
+  for (row = products + first; row < products + rows * s.width; row += s.width)
     UNROLLED(int at = 0; at < width; at += LANES)
       EACH_LANE(lane)
         totals[at + lane] += row[at + lane] = exp_below_one(row[at + lane] - peaks[at + lane]);
   for (int at = 0; at < width; at++)
     s.totals[first + at] = s.totals[first + at] * decays[at] + totals[at];
-  for (float *row = s.sums + first; row < s.sums + s.channels * s.width; row += s.width)
+  for (row = s.sums + first; row < s.sums + s.channels * s.width; row += s.width)
     UNROLLED(int at = 0; at < width; at += LANES)
       EACH_LANE(lane) row[at + lane] *= decays[at + lane];
 }
 
-void FOR_SET(simd_weigh)(const running_softmax *softmax, float *scores, int64_t rows) {
+void FOR_SET(simd_weigh)(const running_softmax *softmax, float *products, const float *addends,
+                         int64_t rows) {
   if (softmax->width == 4L * LANES)
-    weigh(*softmax, scores, rows, 0, 4 * LANES);
+    weigh(*softmax, products, addends, rows, 0, 4 * LANES);
   else if (softmax->width == 2L * LANES)
-    weigh(*softmax, scores, rows, 0, 2 * LANES);
+    weigh(*softmax, products, addends, rows, 0, 2 * LANES);
   else
     for (int64_t first = 0; first < softmax->width; first += LANES)
-      weigh(*softmax, scores, rows, first, LANES);
+      weigh(*softmax, products, addends, rows, first, LANES);
 }

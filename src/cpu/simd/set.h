@@ -4,6 +4,10 @@
 
 #include "cpu/simd.h"
 
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
 #define JOIN_EXPANDED(a, b) a##_##b
 #define JOIN(a, b) JOIN_EXPANDED(a, b)
 #define FOR_SET(name) JOIN(name, SIMD_SET)
@@ -38,17 +42,35 @@ ALWAYS_INLINE vector vector_max(vector a, vector b) {
   return vector_select((a > b) | vector_is_nan(a), a, b);
 }
 
+ALWAYS_INLINE vector vector_widen(const uint16_t *from) {
+#if defined(__AVX512F__)
+  return (vector)_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i *)from)),
+                                   16);
+#else
+  vector x;
+  for (int at = 0; at < WIDTH; at++) x[at] = bfloat_to_float(from[at]);
+  return x;
+#endif
+}
+
 // In a lanes_function: where operand k has the run at `row` and `column`.
 #define OPERAND(T, k) ((const T *)in[k].data + row * in[k].pitch + (column & in[k].mask))
 
 lanes_function *FOR_SET(simd_operation)(scalar_op op, dtype from, dtype to);
+lanes_function *FOR_SET(simd_rough_operation)(scalar_op op);
+lanes_function *FOR_SET(simd_one_plus_erf)(bool rough);
 lanes_function *FOR_SET(simd_pair)(scalar_op outer, scalar_op inner, bool swapped);
 void FOR_SET(simd_normalize)(ir_norm norm, float epsilon, float *row, int64_t length);
-void FOR_SET(simd_weigh)(const running_softmax *softmax, float *scores, int64_t rows);
+void FOR_SET(simd_moments)(matrix x, int64_t rows, int64_t columns, float *sums, float *spreads);
+void FOR_SET(simd_weigh)(const running_softmax *softmax, float *products, const float *addends,
+                         int64_t rows);
 const matrix_kernel *FOR_SET(simd_matrix)(matrix_math math, int64_t columns, int64_t inner);
-void FOR_SET(simd_to_bfloat)(uint16_t *to, const float *from, int64_t count);
-extern const matrix_kernel FOR_SET(simd_amx);
-void FOR_SET(simd_pair_rows)(matrix to, matrix from, int64_t rows, int64_t columns);
+const matrix_kernel *FOR_SET(simd_amx)(int64_t columns);
+void FOR_SET(simd_end_amx)(void);
+void FOR_SET(simd_widen)(matrix to, bfloat_matrix from, int64_t rows, int64_t columns);
+void FOR_SET(simd_narrow)(bfloat_matrix to, matrix from, int64_t rows, int64_t columns);
+void FOR_SET(simd_pair_weights)(float *weights, int64_t rows, int64_t width);
+void FOR_SET(simd_pair_rows)(float *to, bfloat_matrix from, int64_t rows, int64_t columns);
 mixer *FOR_SET(simd_mixer)(int outputs, int count);
 void FOR_SET(simd_window)(const window_block *block, int64_t rows, int64_t columns);
 void FOR_SET(simd_transpose)(matrix to, matrix from, int64_t rows, int64_t columns);

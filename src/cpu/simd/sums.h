@@ -4,10 +4,6 @@
 
 #include "cpu/simd/set.h"
 
-#ifdef __AVX2__
-#include <immintrin.h>
-#endif
-
 enum { MOST_ROWS = 8, MOST_VECTORS = 4 };
 
 // A NaN in x stays.

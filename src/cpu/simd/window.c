@@ -14,6 +14,10 @@ ALWAYS_INLINE matrix moved(matrix m, int64_t rows, int64_t columns) {
   return (matrix){m.data ? m.data + rows * m.pitch + columns : NULL, m.pitch};
 }
 
+ALWAYS_INLINE vector vector_at(const float *row, int64_t at, bool in_bfloat) {
+  return in_bfloat ? vector_widen((const uint16_t *)row + at) : *(const vector *)(row + at);
+}
+
 // Takes `height` rows at once, which share the loads of the weights.
 ALWAYS_INLINE void window_rows(const window_block *b, int64_t row, int64_t columns, int height,
                                window_kind kind) {
@@ -28,7 +32,7 @@ ALWAYS_INLINE void window_rows(const window_block *b, int64_t row, int64_t colum
           kind == WEIGHTED ? b->weights.data + tap * b->weights.pitch + at : NULL;
       UNROLLED(int r = 0; r < height; r++)
         sums[r][0] =
-            add_tap(sums[r][0], *(const vector *)(rows[r] + b->offset + at), weights, kind);
+            add_tap(sums[r][0], vector_at(rows[r], b->offset + at, b->in_bfloat), weights, kind);
     }
     destination to = b->to;
     to.c.data += row * to.c.pitch + at;
@@ -37,17 +41,27 @@ ALWAYS_INLINE void window_rows(const window_block *b, int64_t row, int64_t colum
   }
 }
 
-ALWAYS_INLINE void window(window_block b, int64_t rows, int64_t columns, window_kind kind) {
+ALWAYS_INLINE void window(window_block b, int64_t rows, int64_t columns, window_kind kind,
+                          bool in_bfloat) {
+  b.in_bfloat = in_bfloat; // now a constant
   int64_t row = 0;
   for (; row + 7 <= rows; row += 7) window_rows(&b, row, columns, 7, kind);
   for (; row < rows; row++) window_rows(&b, row, columns, 1, kind);
 }
 
-void FOR_SET(simd_window)(const window_block *block, int64_t rows, int64_t columns) {
+ALWAYS_INLINE void any_window(const window_block *block, int64_t rows, int64_t columns,
+                              bool in_bfloat) {
   if (block->weights.data)
-    window(*block, rows, columns, WEIGHTED);
+    window(*block, rows, columns, WEIGHTED, in_bfloat);
   else if (block->op == OP_ADD)
-    window(*block, rows, columns, SUMMED);
+    window(*block, rows, columns, SUMMED, in_bfloat);
   else
-    window(*block, rows, columns, HIGHEST);
+    window(*block, rows, columns, HIGHEST, in_bfloat);
+}
+
+void FOR_SET(simd_window)(const window_block *block, int64_t rows, int64_t columns) {
+  if (block->in_bfloat)
+    any_window(block, rows, columns, true);
+  else
+    any_window(block, rows, columns, false);
 }
