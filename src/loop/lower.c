@@ -296,6 +296,7 @@ static void finish_stage(const lowering *l, loop_stage *stage, map *needed) {
   EACH(k, stage->kernels)
     if ((*k)->stores.count) stage->kernels.items[kept++] = *k;
   stage->kernels.count = kept;
+  if (!l->options->plain) lower_order_kernels(l->arena, stage);
 }
 
 // Hands each kernel to its stage, and drops the stores that nothing reads, from the last to run

@@ -49,6 +49,9 @@ void lower_fill(lowering *l, loop_buffer *b, sym value);
 void lower_note_operands(lowering *l, const ir_node *x);
 void lower_operands(lowering *l, loop_kernel *k);
 
+// order.c
+void lower_order_kernels(arena *a, loop_stage *stage);
+
 // nest.c: puts a finished kernel's axes in the form that loop.h describes.
 void lower_arrange_axes(loop_kernel *k);
 

@@ -76,3 +76,19 @@ def test_the_command_takes_a_limit_as_people_write_it(tmp_path, size):
 def test_the_command_refuses_what_is_no_size(size):
     result = command("inspect", "m.onnx", "--memory-limit", size)
     assert result.returncode == 2 and "such as 512M" in result.stderr
+
+
+def test_a_large_tensor_is_made_only_when_it_is_needed(device):
+    data = model(
+        "float[N, 8] x",
+        """early = MatMul(x, widen) n = Neg(x) a = MatMul(n, other) b = MatMul(a, keep)
+        c = MatMul(b, narrow) d = MatMul(c, last) e = MatMul(early, narrow) y = Add(d, e)""",
+        widen=normal(8, 256),
+        other=normal(8, 256, scale=2),
+        keep=normal(256, 256),
+        narrow=normal(256, 8),
+        last=normal(8, 8),
+    )
+    rows = 16 * MIB // (256 * 4)
+    with pytest.raises(pliant.OutOfMemory, match=r"at least 3\d{7} bytes"):  # two of 16 MiB
+        pliant.load(data, device, memory_limit=4 * MIB).run({"x": normal(rows, 8)})
