@@ -104,6 +104,14 @@ static map find_worth_keeping(const ir_graph *g) {
   return kept;
 }
 
+// A product of one channel or a few terms reads a raw signal, whose offset may dwarf its swing. A
+// norm after it would then magnify what rounding loses. Such a product has little work to save.
+static bool is_slight(const ir_node *x) {
+  enum { FEW = 15 };
+  return x->kind == IR_CONTRACT && (x->reduced.at[x->reduced.count - 1]->hi <= 1 ||
+                                    ir_size(x->graph->module->pool, &x->reduced)->hi <= FEW);
+}
+
 static void mark_graph(ir_graph *g, void *exact) {
   // Values that are tested for equality, as an ArgMax does, may be computed roughly. Rounding them
   // as well would part equal ones and join close ones.
@@ -129,8 +137,8 @@ static void mark_graph(ir_graph *g, void *exact) {
     bool activation =
         x->kind == IR_NORMALIZE || (x->kind == IR_MAP && follows && !phase &&
                                     !map_get(&compared, x) && !grows_fast(x->exprs.items[0]));
-    x->narrow =
-        dtype_widened(x->type) == DTYPE_F32 && !map_get(exact, x) && (product || activation);
+    x->narrow = dtype_widened(x->type) == DTYPE_F32 && !map_get(exact, x) &&
+                (product || activation) && !is_slight(x);
     if (x->narrow) map_put(&rough, x, x);
     if (map_get(&kept, x)) x->narrow = false;
   }

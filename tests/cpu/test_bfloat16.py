@@ -22,7 +22,7 @@ def whole(*shape):
 
 
 @pytest.mark.parametrize(
-    ("inner", "columns"), [(3, 1), (24, 7), (50, 16), (32, 24), (96, 170), (1312, 64)]
+    ("inner", "columns"), [(17, 1), (24, 7), (50, 16), (32, 24), (96, 170), (1312, 64)]
 )
 @pytest.mark.parametrize("after", ["y = Add(p, b)", "q = Add(p, r) y = Relu(q)", "y = Abs(p)"])
 def test_products_of_every_height(inner, columns, after):
@@ -136,9 +136,9 @@ def test_activations_are_rounded():
 
 def test_a_finite_number_stays_finite_and_no_other_becomes_so():
     largest = np.finfo(np.float32).max
-    x = np.zeros((1, 2, 1, 40), np.float32)
+    x = np.zeros((1, 16, 1, 40), np.float32)
     x[0, 0, 0, :6] = largest, -largest, 3.3896e38, np.inf, -np.inf, np.nan
-    y = pliant.load(between_products("b = Neg(a)", 2), "cpu", "bf16").run({"x": x})["y"]
+    y = pliant.load(between_products("b = Neg(a)", 16), "cpu", "bf16").run({"x": x})["y"]
     np.testing.assert_allclose(y[0, 0, 0, :3], -x[0, 0, 0, :3], rtol=2**-8)
     assert not np.isfinite(y[0, 0, 0, 3:6]).any() and not y[0, 0, 0, 6:].any()
 

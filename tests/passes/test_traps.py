@@ -75,6 +75,20 @@ def test_a_mask_of_the_least_float_gives_no_nan(precision):
     check(data, [{"x": normal(2, 70, 64), "mask": mask}], "cuda", precision, tolerance=0.03)
 
 
+def test_a_faint_signal_on_an_offset_survives_bf16(monkeypatch, device):
+    monkeypatch.setenv("PLIANT_CPU", "bf16")
+    data = model(
+        "float[1, T, 9] x",
+        """m = MatMul(x, mix) a = Add(m, offset) t = Transpose<perm=[0, 2, 1]>(a) c = Conv(t, w)
+        y = InstanceNormalization(c, ones, ones)""",
+        mix=normal(9, 1, scale=1e-3),
+        offset=1.0,
+        w=normal(16, 1, 20),
+        ones=np.ones(16, np.float32),
+    )
+    check(data, [{"x": normal(1, 300, 9)}], device, "bf16", tolerance=1e-3)
+
+
 def test_a_length_is_the_same_in_fp16():
     body = """h = MatMul(x, w) e = Exp(h) c = Ceil(e) s = ReduceSum<keepdims=0>(c) n = Cast<to=7>(s)
         y = Range(zero, n, one)"""
