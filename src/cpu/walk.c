@@ -124,7 +124,8 @@ static void list_run(const row_walk *walk, const int64_t *values, int64_t count,
         values[f] + (launch->extents[joined] - 1) * walk_stride(launch, &s->forms[f], joined);
   if (s->joins_taps) walk_clip(walk, at_last_tap, count, &first, &end);
   if (first >= end) first = end = 0;
-  for (int64_t r = first; r < end; r++) list[r] = walk->data + (values[0] + r * stride);
+  int64_t address = values[0] + first * stride;
+  for (int64_t r = first; r < end; r++, address += stride) list[r] = walk->data + address;
   for (int64_t r = first ? 0 : end; r < count; r = r + 1 == first ? end : r + 1)
     list[r] = s->joins_taps ? edge_row(walk, values, r, edges) : walk->padding;
 }
