@@ -353,7 +353,7 @@ function_needs emit_stores(emitter *e, call_form form, const loop_kernel *k) {
       text_printf(place_for(b, true), "s0[lane] = op_%s(load<%s, 1>(%s, %s)[0], s0[lane]);\n",
                   scalar_op_name(k->node->op), type, buffer, address);
     text_printf(packed ? &after : &b->inside,
-                "      if (wanted) save<%s, %d>(element<%s>(%s, %s), s%d%s);\n", type,
+                "      save<%s, %d>(element<%s>(%s, %s), s%d%s, wanted);\n", type,
                 packed ? form.lanes : 1, type, buffer, address, at, packed ? "" : " + lane");
   }
   return finish_function(f, "Store", cost, text_string(&after));

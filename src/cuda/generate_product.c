@@ -196,6 +196,8 @@ void generate_contract(generator *g) {
               OPERAND_BYTES / t->element_bytes);
     emit_function(&g->e, "a_shift", a_shift);
     emit_constant(&g->e, "ROW_AXES", g->last - k->batch_axes);
+    if (g->last - k->batch_axes == 1)
+      emit_size(&g->e, "row_pitch", loop_stride(k->a.address, g->last - 1));
     emit_constant(&g->e, "REUSES_LINES",
                   k->reduced.count > 1 &&
                       k->reduced.at[k->reduced.count - 1]->hi * t->element_bytes <= 64);

@@ -152,9 +152,11 @@ template <class K, class Tile> struct roles {
     }
   }
 
-  // A step's stages are given back once the next step has been started.
+  // A step's stages are given back once the first strips of the next have been started. Starting
+  // them all would take nearly as long as they do.
   static INLINE void multiply(float *result, uint32_t base, ring &of_a, ring &of_b,
                               const task<K> &t) {
+    enum { EARLY = (Both::STRIPS + 3) / 4 };
     uint32_t loads = Both(t).loads;
     bool keeps = keeps_weights(), gives = !lane_id();
     signal used_a = {}, used_b = {};
@@ -171,12 +173,13 @@ template <class K, class Tile> struct roles {
         uint32_t a = a_place(base, of_a), b = b_place(base, K::PATCH ? of_b : of_a);
         if (K::PATCH) of_b.wait_until_full();
         begin_products();
-        UNROLLED(uint32_t number = 0; number < Both::STRIPS; number++)
+        UNROLLED(uint32_t number = 0; number < Both::STRIPS; number++) {
+          if (number == EARLY) begin_products();
           multiply_strip<K, Tile::M, Tile::N>(sums, A::strip_at(a, step, number), 0,
                                               B::strip_at(b, step, number), 0);
-        commit_products();
-        wait_for_products<1>();
-        give_back();
+          if (number + 1 == EARLY || number + 1 == Both::STRIPS) commit_products();
+          if (number + 1 == EARLY) wait_for_products<1>(), give_back();
+        }
         used_a = step + 1 == A::STEPS ? of_a.empty() : signal{};
         used_b = keeps ? signal{} : of_b.empty();
         if (K::PATCH) of_b.advance(Tile::B_STAGES);

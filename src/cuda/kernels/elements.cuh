@@ -34,6 +34,10 @@ INLINE float least_or_nan(float a, float b) { return op_MIN(a, b); }
 INLINE float greatest_or_nan(float a, float b) { return op_MAX(a, b); }
 #endif
 
+#if LEVEL < 86
+INLINE float within(float x, float limit) { return fminf(fmaxf(x, -limit), limit); }
+#endif
+
 // Faster forms, for values that will be rounded to 16 bits.
 constexpr float LOG2_E = 1.44269504F;
 
@@ -61,9 +65,7 @@ INLINE float rough_one_plus_erf(float a) {
 }
 
 // saturate() of half.h with no branch. The product is lost in rounding, unless x is not finite.
-INLINE float clamp_finite(float x, float limit) {
-  return fmaf(x, 0x1p-126F, fminf(fmaxf(x, -limit), limit));
-}
+INLINE float clamp_finite(float x, float limit) { return fmaf(x, 0x1p-126F, within(x, limit)); }
 
 // How an element is stored, and what it is computed as.
 #define ELEMENT(name, Stored, Wide, widened)                       \
@@ -132,29 +134,30 @@ INLINE loaded<E, N> load(int64_t buffer, int64_t address, bool inside = true) {
   return result;
 }
 
-template <class T> INLINE void store_pack(void *to, const T &raw) {
+template <class T> INLINE void store_pack(void *to, const T &raw, bool wanted) {
   if constexpr (sizeof raw < 16) {
-    *(T *)to = raw;
+    if (wanted) *(T *)to = raw;
   } else {
     uint32_t words[sizeof raw / 4];
     memcpy(words, &raw, sizeof raw);
     UNROLLED(int k = 0; k < sizeof raw / 16; k++)
-      store_16_bytes((char *)to + 16 * k, words + 4 * k);
+      store_16_bytes((char *)to + 16 * k, words + 4 * k, wanted);
   }
 }
 
 // To global memory.
-template <class E, int N> INLINE void save(void *to, const typename E::wide *values) {
+template <class E, int N>
+INLINE void save(void *to, const typename E::wide *values, bool wanted = true) {
   if constexpr (!E::IS_HALF) {
     pack<typename E::stored, N> raw;
     UNROLLED(int k = 0; k < N; k++) raw.at[k] = (typename E::stored)values[k];
-    store_pack(to, raw);
+    store_pack(to, raw, wanted);
   } else if constexpr (N == 1) {
-    *(uint16_t *)to = (uint16_t)E::join(values[0], 0);
+    if (wanted) *(uint16_t *)to = (uint16_t)E::join(values[0], 0);
   } else {
     pack<uint32_t, N / 2> raw;
     UNROLLED(int k = 0; k < N / 2; k++) raw.at[k] = E::join(values[2 * k], values[2 * k + 1]);
-    store_pack(to, raw);
+    store_pack(to, raw, wanted);
   }
 }
 

@@ -74,6 +74,8 @@ template <class K, class Tile, int LOADERS, bool IS_A> struct gathered {
         exist |= __shfl_sync(~0U, (uint32_t)exists, holder) << k;
       } else {
         exist |= (uint32_t)find(t, thread() / 8 + k * PER_PASS, rows[k], starts[k]) << k;
+        // The same address, in a form that folds into the copy.
+        if constexpr (IS_A && K::ROW_AXES == 1) rows[k] = rows[0] + k * PER_PASS * K::row_pitch();
       }
     }
   }

@@ -51,8 +51,8 @@ inline void __syncthreads() { host->sync_block(); }
 inline void __syncwarp() { host->sync_warp(); }
 inline char *shared_memory() { return host->shared; }
 inline void *global_pointer(int64_t address) { return (void *)address; }
-inline void store_16_bytes(void *to, const uint32_t *words) {
-  (uintptr_t)to % 16 ? __builtin_trap() : (void)memcpy(to, words, 16);
+inline void store_16_bytes(void *to, const uint32_t *words, bool wanted) {
+  if (wanted) (uintptr_t)to % 16 ? __builtin_trap() : (void)memcpy(to, words, 16);
 }
 inline void prefetch(const void *) {}
 inline void seldom() {}
@@ -79,6 +79,9 @@ inline uint32_t round_to_bfloats(float a, float b) {
 }
 inline float least_or_nan(float a, float b) { return a < b || a != a ? a : b; }
 inline float greatest_or_nan(float a, float b) { return a > b || a != a ? a : b; }
+#endif
+#if LEVEL >= 86
+inline float within(float x, float limit) { return __builtin_copysignf(fminf(fabs(x), limit), x); }
 #endif
 
 // Every lane's value. Two sets take turns, so one barrier is enough.

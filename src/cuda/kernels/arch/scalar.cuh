@@ -34,10 +34,12 @@ INLINE void *global_pointer(int64_t address) {
   return pointer;
 }
 
-// The compiler would often split this into four.
-INLINE void store_16_bytes(void *to, const uint32_t *words) {
-  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(to)),
-               "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
+// The compiler would often split this into four, and put the work that it needs behind a branch.
+INLINE void store_16_bytes(void *to, const uint32_t *words, bool wanted) {
+  asm volatile(
+      "{ .reg .pred wanted; setp.ne.u32 wanted, %5, 0; "
+      "@wanted st.global.v4.b32 [%0], {%1, %2, %3, %4}; }" ::"l"(__cvta_generic_to_global(to)),
+      "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]), "r"((uint32_t)wanted));
 }
 
 INLINE void prefetch(const void *from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
@@ -91,6 +93,10 @@ BINARY(uint32_t, "=r", round_to_halves, "cvt.rn.f16x2.f32")
 BINARY(uint32_t, "=r", round_to_bfloats, "cvt.rn.bf16x2.f32")
 BINARY(float, "=f", least_or_nan, "min.NaN.f32")
 BINARY(float, "=f", greatest_or_nan, "max.NaN.f32")
+#endif
+#if LEVEL >= 86
+// The first, but no further from 0 than the second, which is positive.
+BINARY(float, "=f", within, "min.xorsign.abs.f32")
 #endif
 
 // Right to about 2^-22. Subnormal numbers count as 0.
