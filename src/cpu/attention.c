@@ -26,7 +26,8 @@ typedef struct {
   int query_axis;
   int64_t queries, keys, inner, columns; // in bfloat16, `inner` counts pairs
   int64_t block, blocks, key_block;
-  bool copies_head; // since rows that lie far apart crowd a few sets of the cache
+  // Rows that lie far apart crowd a few sets of the cache, and the kernels only step forwards.
+  bool copies_head;
   matrix_math math;
 } attention_job;
 
@@ -255,14 +256,15 @@ static status *run(cpu_launch *launch) {
   attention_job job = {launch, query, extents[0], extents[2], extents[3], extents[1]};
   if (launch->kernel->source->a.buffer->type == DTYPE_BF16) {
     job.math = launch->kernel->narrow_math;
-    job.inner = ceil_div(job.inner, 2);
+    job.inner /= 2;
   }
   bool on_amx = job.math == MATRIX_AMX;
   job.block = launch->kernel->set->matrix(job.math, MOST_QUERIES, 1)->width;
   job.blocks = ceil_div(job.queries, job.block);
   int64_t key_blocks = max64(ceil_div(job.keys, on_amx ? AMX_KEYS : MOST_KEYS), 1);
   job.key_block = round_up(ceil_div(job.keys, key_blocks), on_amx ? 2 * AMX_TERMS : 6);
-  job.copies_head = job.blocks > 1;
+  const attention *a = launch->kernel->details;
+  job.copies_head = job.blocks > 1 || launch->sizes[a->v.stride_slot].i <= 0;
   cpu_layout layout = {0};
   lay_out(&(attender){&job}, &layout);
   TRY(cpu_reserve(launch, 0, layout.size));

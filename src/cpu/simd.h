@@ -54,8 +54,8 @@ static inline int64_t amx_scratch_bytes(int64_t taps, int64_t inner) {
 }
 
 // The product of rows of A and a panel of B. Row r of A is made of `taps` runs of `inner` floats,
-// `step` apart, which start at rows[tap * tap_pitch + r] + offset. The panel has one row, of the
-// kernel's width, for each of those floats.
+// a positive `step` apart, which start at rows[tap * tap_pitch + r] + offset. The panel has one
+// row, of the kernel's width, for each of those floats.
 typedef struct {
   const float *const *rows;
   int64_t tap_pitch, taps, inner, step, offset;

@@ -186,6 +186,10 @@ static demand contiguous(const lowering *l, const loop_kernel *k, uint32_t affin
                       : max64(options->operand_bytes / (int64_t)dtype_size(type), 1)};
 }
 
+static sym padded_extent(const demand *d) {
+  return sym_scale(sym_ceil_div(d->extent, sym_int(d->extent->pool, d->granule)), d->granule);
+}
+
 static void lower_contraction(lowering *l, loop_kernel *k) {
   const sym *loads = k->node->exprs.items;
   int column = k->shape.count - 1, inner = column + k->reduced.count;
@@ -199,9 +203,8 @@ static void lower_contraction(lowering *l, loop_kernel *k) {
   of_a.padded = k->node->padded;
   of_a.may_pad = true;
   k->a = resolve(l, k, loads[0], &of_a);
-  sym granule = sym_int(l->pool, of_a.granule);
   k->b_inner = of_a.extent;
-  k->reduced.at[k->reduced.count - 1] = sym_mul(sym_ceil_div(of_a.extent, granule), granule);
+  k->reduced.at[k->reduced.count - 1] = padded_extent(&of_a);
 }
 
 void lower_operands(lowering *l, loop_kernel *k) {
@@ -215,6 +218,7 @@ void lower_operands(lowering *l, loop_kernel *k) {
   k->a = resolve(l, k, k->node->exprs.items[1], &of_q);
   k->b = resolve(l, k, k->node->exprs.items[2], &of_k);
   k->v = resolve(l, k, k->node->exprs.items[3], &of_v);
+  k->reduced.at[1] = padded_extent(&of_q);
 }
 
 static void wish_contiguous(lowering *l, sym load, int loop_axis) {

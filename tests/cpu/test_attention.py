@@ -57,3 +57,28 @@ def test_scales_and_masks_of_the_keys_alone(score):
         calls.append(inputs | {"v": normal(3, keys, 8), "m": mask})
     found = kernels(check(data, calls))
     assert found["attention"] == 1 and "softmax" not in found
+
+
+VIEWS = {
+    "reversed": "{0} = Slice({0}0, minus, before, {1}, minus)",
+    "repeated": "{0}1 = Slice({0}0, zero, one, {1}) {0}2 = Shape({0}0) {0} = Expand({0}1, {0}2)",
+}
+
+
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("axis", ["one", "two"])
+@pytest.mark.parametrize("name", "qkv")
+@pytest.mark.parametrize("queries", [5, 100])
+def test_operands_that_run_backwards_or_repeat(queries, name, axis, view):
+    same = " ".join(f"{other} = Identity({other}0)" for other in "qkv" if other != name)
+    data = model(
+        f"float[2, {queries}, 8] q0, float[2, 8, 7] k0, float[2, 7, 8] v0",
+        f"{same} {VIEWS[view].format(name, axis)} s = MatMul(q, k) p = Softmax(s) y = MatMul(p, v)",
+        zero=[0],
+        one=[1],
+        two=[2],
+        minus=[-1],
+        before=[-(2**62)],
+    )
+    inputs = {"q0": normal(2, queries, 8), "k0": normal(2, 8, 7), "v0": normal(2, 7, 8, scale=2)}
+    assert kernels(check(data, [inputs]))["attention"] == 1

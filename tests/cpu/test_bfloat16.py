@@ -77,6 +77,15 @@ def test_attention(inner, columns):
         assert np.nanmax(np.abs(actual["y"] - wanted["y"])) > 1e-4
 
 
+def test_attention_with_a_head_of_one():
+    data = model(
+        "float[2, 2, T, 1] q, float[2, 2, 1, S] k, float[2, 2, S, 4] v",
+        "s = MatMul(q, k) p = Softmax(s) y = MatMul(p, v)",
+    )
+    inputs = {"q": whole(2, 2, 5, 1) / 8, "k": whole(2, 2, 1, 7), "v": whole(2, 2, 7, 4)}
+    assert kernels(check(data, [inputs], precision="bf16", tolerance=4e-3))["attention"] == 1
+
+
 def test_weights_that_outgrow_the_cache():
     data = model("float[M, 1024] x", "y = MatMul(x, w)", w=whole(1024, 600))
     check(data, [{"x": whole(m, 1024)} for m in (3, 300)], precision="bf16", tolerance=0)
