@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -68,10 +69,16 @@ static const pliant_tensor *run_without_gil(call *c) {
 
 // Called with no GIL. The memory later becomes an array's own.
 static void *allocate_output(void *user, int output, size_t size) {
+  const size_t HUGE_PAGE = 2 << 20;
   const call *c = user;
   pliant_tensor *held = c->tensors + c->input_count + output;
   free(held->data);
-  return held->data = malloc(size + 1);
+  held->data = malloc(size + 1);
+  // As NumPy does. Threads that first touch many small pages wait for each other.
+  size_t skipped = -(uintptr_t)held->data % HUGE_PAGE;
+  if (held->data && size >= 2 * HUGE_PAGE)
+    madvise((char *)held->data + skipped, size - skipped, MADV_HUGEPAGE);
+  return held->data;
 }
 
 static PyObject *run_into_arrays(call *c) {

@@ -14,6 +14,8 @@ typedef struct {
   int64_t segment, segments, block_lines, line_blocks, task_panels, panel_groups;
   int64_t slot_tiles, slots, point_pitch, sums_pitch;
   atomic_bool is_spoilt;
+  bool
+      keeps_weights; // whether those outweigh the inputs, so that a thread should stay with its own
 } winograd_job;
 
 // The inputs of one segment that are inside the bounds.
@@ -213,9 +215,11 @@ static void run_block(void *argument, int64_t task, int thread) {
   const winograd *w = job->w;
   block b = {job, cpu_worker_of(job->launch, thread)};
   lay_out(&b, &(cpu_layout){b.worker->scratch});
-  int64_t first = task % job->panel_groups * job->task_panels,
+  int64_t blocks = job->batches * job->line_blocks * job->segments;
+  int64_t first =
+              (job->keeps_weights ? task / blocks : task % job->panel_groups) * job->task_panels,
           last = min64(first + job->task_panels, job->panels) - 1;
-  task /= job->panel_groups;
+  task = job->keeps_weights ? task % blocks : task / job->panel_groups;
   b.start = task % job->segments * job->segment * TILE;
   b.outputs = min64(job->segment * TILE, job->length - b.start);
   b.tiles = tiles_for(w, b.outputs);
@@ -264,6 +268,8 @@ static void divide_work(winograd_job *job) {
     groups = max64(groups, ceil_div(job->panels * w->points * job->sums_pitch, MOST_SUMS));
   job->task_panels = ceil_div(job->panels, groups);
   job->panel_groups = ceil_div(job->panels, job->task_panels);
+  job->keeps_weights =
+      w->points * w->outer_taps * w->groups * job->columns > job->lines * job->length;
 }
 
 status *winograd_run(cpu_launch *launch) {
