@@ -14,7 +14,7 @@ typedef struct {
   gpu_constants constants;
   LIST(gpu_function *) functions;
   map by_pattern;
-  atomic_int compiled;
+  atomic_int started, compiled;
   _Atomic(status *) stopped;
 } gpu_code;
 
@@ -81,10 +81,12 @@ static status *report_compiling(const gpu_code *code) {
                        code->functions.count);
 }
 
-static void compile_one(void *argument, int64_t task, int thread) {
+// The pool gives each thread a run of tasks, but the kernels must start in their order.
+static void compile_next(void *argument, int64_t task, int thread) {
+  (void)task;
   gpu_code *code = argument;
   if (!thread && !code->stopped) code->stopped = report_compiling(code);
-  gpu_function *f = code->functions.items[task];
+  gpu_function *f = code->functions.items[code->started++];
   if (!code->stopped) f->failure = compiler_run(&code->gpu->compiler, f->source, &f->binary);
   code->compiled++;
 }
@@ -127,7 +129,7 @@ static void build_in_context(void *argument) {
   qsort((void *)code->functions.items, (size_t)code->functions.count, sizeof(gpu_function *),
         slowest_first);
   fail_on(report_compiling(code));
-  pool_run(code->constants.threads, code->functions.count, compile_one, code);
+  pool_run(code->constants.threads, code->functions.count, compile_next, code);
   fail_on(code->stopped);
   EACH(f, code->functions) load_function(code->gpu, *f);
 }

@@ -31,11 +31,14 @@ static int best_architecture(const compiler *c, int capability) {
   return best;
 }
 
-static uint64_t identify(const compiler *c) {
+static int version_of(const compiler *c) {
   int major = 0, minor = 0;
   c->Version(&major, &minor);
-  uint64_t identity =
-      hash_mix(hash_mix((uint64_t)major, (uint64_t)minor << 8), (uint64_t)c->architecture);
+  return 1000 * major + 10 * minor;
+}
+
+static uint64_t identify(const compiler *c) {
+  uint64_t identity = hash_mix((uint64_t)version_of(c), (uint64_t)c->architecture << 16);
   for (int k = 0; k < kernel_header_count; k++)
     identity =
         hash_mix(identity, hash_bytes(kernel_header_texts[k], strlen(kernel_header_texts[k])));
@@ -82,10 +85,14 @@ static status *compile(const compiler *c, void *program, const char *source, voi
   char architecture[32];
   snprintf(architecture, sizeof architecture, "--gpu-architecture=sm_%d%s", c->architecture,
            c->architecture == 90 && c->has_warpgroups ? "a" : "");
-  const char *options[COUNT_OF(OPTIONS) + 1] = {architecture};
+  const char *options[COUNT_OF(OPTIONS) + 2] = {architecture};
   memcpy(options + 1, OPTIONS, sizeof OPTIONS);
+  int count = COUNT_OF(OPTIONS) + 1;
+  // NVRTC parses for one thread at a time, which bounds a build on many cores. This makes it parse
+  // less, for the same code.
+  if (version_of(c) >= 12040) options[count++] = "--minimal";
   size_t size;
-  if (c->CompileProgram(program, COUNT_OF(options), options) || c->GetCUBINSize(program, &size))
+  if (c->CompileProgram(program, count, options) || c->GetCUBINSize(program, &size))
     return compile_error(c, program);
   *binary = malloc(size);
   if (!*binary) return status_out_of_memory();

@@ -155,7 +155,10 @@ int nvrtcDestroyProgram(program **p) {
 }
 
 // No real one has this version, so what it makes is never taken from a cache for a real GPU.
-int nvrtcVersion(int *major, int *minor) { return *major = *minor = 0; }
+int nvrtcVersion(int *major, int *minor) {
+  *major = 13;
+  return *minor = 0;
+}
 
 static const int ARCHITECTURES[] = {70, 75, 80, 86, 90};
 
