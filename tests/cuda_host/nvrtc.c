@@ -156,7 +156,7 @@ int nvrtcDestroyProgram(program **p) {
 
 // No real one has this version, so what it makes is never taken from a cache for a real GPU.
 int nvrtcVersion(int *major, int *minor) {
-  *major = 13;
+  *major = 99;
   return *minor = 0;
 }
 
