@@ -113,6 +113,7 @@ static void emit_window(generator *g, const sliding_window *w, const product_til
 }
 
 static void emit_tiles(generator *g, const product_tiling *t) {
+  emit_constant(&g->e, "TALLEST", t->tiles[0].rows);
   emit_constant(&g->e, "WIDEST", t->widest);
   emit_constant(&g->e, "RING_BYTES", t->ring_bytes);
   emit_constant(&g->e, "SUMS", t->sums);

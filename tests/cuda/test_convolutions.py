@@ -94,6 +94,24 @@ def test_layers_that_share_a_kernel_keep_their_own_dilation_and_residual(
     check(data, calls, "cuda", precision, TOLERANCES[precision])
 
 
+@pytest.mark.parametrize(("rank", "channels"), [(1, 32), (1, 128), (2, 64), (2, 96), (3, 64)])
+def test_a_residual_meets_its_own_rows_on_every_tile(rank, channels):
+    pads = ", ".join("1" * 2 * rank)
+    data = model(
+        f"float[1, 16, {', '.join('DHW'[:rank])}] x",
+        f"r = Conv(x, v) c = Conv<pads=[{pads}]>(r, w) s = Add(c, r) y = Conv(s, u)",
+        v=normal(channels, 16, *[1] * rank, scale=0.25),
+        w=normal(channels, channels, *[3] * rank, scale=(channels * 3**rank) ** -0.5),
+        u=normal(8, channels, *[1] * rank, scale=channels**-0.5),
+    )
+    # Each tile is the best for some number of rows, which grows with the multiprocessors.
+    counts = [round(60 * 1.5**k) for k in range(18 if HAS_GPU else 11)]
+    others = (7, 15)[: rank - 1]
+    sizes = sorted({-(-count // int(np.prod(others))) for count in counts})
+    calls = [{"x": normal(1, 16, size, *others)} for size in sizes]
+    check(data, calls, "cuda", "fp16", TOLERANCES["fp16"])
+
+
 def test_an_infinity_stays_one_where_the_taps_are_padded():
     data = model("float[1, 8, T] x", "y = Conv(x, w)", w=normal(8, 8, 3, scale=0.1))
     x = normal(1, 8, 90)

@@ -68,6 +68,7 @@ template <class K, class Tile> struct roles {
   static_assert(Tile::A_STAGES * STAGE + (K::PATCH ? Tile::B_STAGES * B::BYTES : 0) <=
                     K::RING_BYTES,
                 "the rings fit");
+  static_assert(Tile::ROWS >= 64 && Tile::ROWS <= K::TALLEST, "the tallest tile's box serves");
 
   static INLINE uint32_t a_place(uint32_t base, const ring &r) { return base + r.stage * STAGE; }
   static INLINE uint32_t b_place(uint32_t base, const ring &r) {
@@ -102,16 +103,6 @@ template <class K, class Tile> struct roles {
     }
   }
 
-  static INLINE void load_patches(uint32_t base, ring &r, const task<K> &t, bool is_first) {
-    Both both(t);
-    if (is_first) wait_for_leaders();
-    ROLLED(uint32_t load = 0; load < both.loads; load++, r.advance(Tile::A_STAGES)) {
-      r.wait_until_empty();
-      A(t).copy(a_place(base, r), both.first_load + load);
-      r.full().arrive_after_copies();
-    }
-  }
-
   static INLINE void load_taps(uint32_t base, ring &r, const task<K> &t, bool is_first) {
     Both both(t);
     B b(t);
@@ -119,36 +110,6 @@ template <class K, class Tile> struct roles {
     ROLLED(uint32_t step = 0; step < both.loads * A::STEPS; step++, r.advance(Tile::B_STAGES)) {
       r.wait_until_empty();
       b.deliver(b_place(base, r), both.first_load * A::STEPS + step, r.full());
-    }
-  }
-
-  // Each item is what one worker loads for one row of a pair.
-  static INLINE void load_for_stores(uint32_t base, ring &r, task<K> t) {
-    enum {
-      WORKERS = THREADS / 2,
-      COUNT = K::PATCH ? PATCH_LOADERS : LOADERS,
-      ITEMS = Tile::SUMS / K::LANES * WORKERS,
-      PER_STAGE = STAGE / PAIR_BYTES * 2 * WORKERS,
-      ACROSS = Tile::COLUMNS / (4 * K::LANES),
-    };
-    int64_t i[K::AXES];
-    t.seek(i);
-    ROLLED(uint32_t first = 0; first < ITEMS; first += PER_STAGE, r.advance(Tile::A_STAGES)) {
-      r.wait_until_empty();
-#pragma unroll 2
-      for (uint32_t item = threadIdx.x - (THREADS - COUNT);
-           item < least<uint32_t>(PER_STAGE, ITEMS - first); item += COUNT) {
-        uint32_t worker = item % WORKERS, half = item / WORKERS % 2,
-                 pair = (first + item) / (2 * WORKERS);
-        i[K::COLUMN] = t.column + (pair % ACROSS * 4 + worker % 4) * K::LANES;
-        if (t.seek_row(Tile::ROWS,
-                       pair / ACROSS * 64 + worker / WARP * 16 + half * 8 + worker % WARP / 4, i) &
-            (i[K::COLUMN] < K::columns()))
-          K::Store::stage(i, a_place(base, r) + item / WORKERS * K::Store::STAGED * STAGED_STEP +
-                                 worker * CHUNK);
-      }
-      if (!K::PATCH && K::WEIGHTS && threadIdx.x == THREADS - 1) r.full().arrive();
-      r.full().arrive_after_copies();
     }
   }
 
@@ -193,21 +154,70 @@ template <class K, class Tile> struct roles {
   }
 };
 
+// The loads for which one copy of the code serves every tile size, since a copy for each would take
+// a fifth longer to compile.
+template <class K> struct tile_loader {
+  enum { WORKERS = THREADS / 2, PAIR_BYTES = staged_pairs<K>::PAIR_BYTES, BITS = 16 };
+  uint32_t rows, stages, stage_bytes, items, across, over_across;
+
+  INLINE tile_loader() {
+    with_tile<K>([&](auto tile) {
+      rows = tile.ROWS, stages = tile.A_STAGES, stage_bytes = roles<K, decltype(tile)>::STAGE;
+      items = tile.SUMS / K::LANES * WORKERS;
+      across = tile.COLUMNS / (4 * K::LANES), over_across = (1 << BITS) / across + 1;
+    });
+  }
+
+  INLINE void load_patches(uint32_t base, ring &r, const task<K> &t, bool is_first) const {
+    typedef patch_box<K, K::TALLEST, PATCH_LOADERS> Box;
+    task_loads<K> mine(t, Box::loads());
+    if (is_first) wait_for_leaders();
+    ROLLED(uint32_t load = 0; load < mine.loads; load++, r.advance(stages)) {
+      r.wait_until_empty();
+      Box::copy(t, rows, base + r.stage * stage_bytes, mine.first_load + load);
+      r.full().arrive_after_copies();
+    }
+  }
+
+  // Each item is what one worker loads for one row of a pair.
+  INLINE void load_for_stores(uint32_t base, ring &r, task<K> t) const {
+    enum { COUNT = K::PATCH ? PATCH_LOADERS : LOADERS };
+    uint32_t per_stage = stage_bytes / PAIR_BYTES * 2 * WORKERS;
+    int64_t i[K::AXES];
+    t.seek(i);
+    ROLLED(uint32_t first = 0; first < items; first += per_stage, r.advance(stages)) {
+      r.wait_until_empty();
+#pragma unroll 2
+      for (uint32_t item = threadIdx.x - (THREADS - COUNT); item < least(per_stage, items - first);
+           item += COUNT) {
+        uint32_t worker = item % WORKERS, half = item / WORKERS % 2,
+                 pair = (first + item) / (2 * WORKERS), down = pair * over_across >> BITS;
+        i[K::COLUMN] = t.column + ((pair - down * across) * 4 + worker % 4) * K::LANES;
+        if (t.seek_row(rows, down * 64 + worker / WARP * 16 + half * 8 + worker % WARP / 4, i) &
+            (i[K::COLUMN] < K::columns()))
+          K::Store::stage(i, base + r.stage * stage_bytes +
+                                 item / WORKERS * K::Store::STAGED * STAGED_STEP + worker * CHUNK);
+      }
+      if (!K::PATCH && K::WEIGHTS && threadIdx.x == THREADS - 1) r.full().arrive();
+      r.full().arrive_after_copies();
+    }
+  }
+};
+
 template <class K> INLINE void run_loaders(uint32_t base) {
   bool brings_taps = K::PATCH && threadIdx.x < THREADS - PATCH_LOADERS;
   ring r = ring::number<K>(base, brings_taps);
   ROLLED(uint32_t turn = 0; has_task<K>(turn); turn++) {
     const task<K> &t = next_task<K, 1>(turn);
-    with_tile<K>([&](auto tile) {
-      typedef roles<K, decltype(tile)> R;
-      if constexpr (!K::PATCH)
-        R::load_rows(base, r, t, !turn);
-      else if (brings_taps)
-        return R::load_taps(base, r, t, !turn);
-      else
-        R::load_patches(base, r, t, !turn);
-      if constexpr (K::Store::STAGED != 0) R::load_for_stores(base, r, t);
-    });
+    if constexpr (!K::PATCH) {
+      with_tile<K>([&](auto tile) { roles<K, decltype(tile)>::load_rows(base, r, t, !turn); });
+    } else if (brings_taps) {
+      with_tile<K>([&](auto tile) { roles<K, decltype(tile)>::load_taps(base, r, t, !turn); });
+      continue;
+    } else {
+      tile_loader<K>().load_patches(base, r, t, !turn);
+    }
+    if constexpr (K::Store::STAGED != 0) tile_loader<K>().load_for_stores(base, r, t);
   }
   commit_copies();
   wait_for_copies<0>();

@@ -108,30 +108,22 @@ template <class K, class Tile, int LOADERS, bool IS_A> struct gathered {
 };
 
 // The part of a convolution's input that a tile's box and its taps reach, K::PITCH bytes of
-// channels at a time. Every tap multiplies the same copy, from another start.
-template <class K, class Tile, int LOADERS> struct patch {
+// channels at a time.
+template <class K, int ROWS, int LOADERS> struct patch_box {
   typedef typename K::Operand::stored stored;
-  static constexpr int size(int d) {
-    return d < 0 ? 1 : box_size<K>(Tile::ROWS, d) + K::widest_span(d);
+  static constexpr int size(int d, int rows = ROWS) {
+    return d < 0 ? 1 : box_size<K>(rows, d) + K::widest_span(d);
   }
-  enum {
-    PITCH = K::PITCH,
-    CHUNKS = PITCH / CHUNK,
-    LINE = size(K::PATCH - 1),
-    PLANE = LINE * size(K::PATCH - 2),
-    PIXELS = PLANE * size(K::PATCH - 3),
-    STEPS = K::TAPS / Tile::UNITS,
-    BYTES = (PIXELS * PITCH + 1023) / 1024 * 1024,
-    GROUP = (K::PATCH == 1 ? 8 : LINE) * PITCH,
-  };
-  const task<K> &mine;
+  static constexpr int pixels_of(int rows) {
+    return size(0, rows) * (K::PATCH > 1 ? size(1) : 1) * (K::PATCH > 2 ? size(2) : 1);
+  }
+  enum { PITCH = K::PITCH, CHUNKS = PITCH / CHUNK, PIXELS = pixels_of(ROWS) };
 
   static INLINE uint32_t thread() { return threadIdx.x - (THREADS - LOADERS); }
   static INLINE uint32_t loads() { return ((uint32_t)K::channel_bytes() + PITCH - 1) / PITCH; }
 
-  INLINE patch(const task<K> &t) : mine(t) {}
-
-  INLINE void copy(uint32_t to, uint32_t load) const {
+  // A tile of fewer rows may use this too, if its box differs only along the first axis.
+  static INLINE void copy(const task<K> &mine, int rows, uint32_t to, uint32_t load) {
     // The address and the bounds are affine, so they are found at the corner and for a step each
     // way.
     int64_t i[K::AXES], strides[K::PATCH], *box = i + K::COLUMN - K::PATCH;
@@ -139,9 +131,10 @@ template <class K, class Tile, int LOADERS> struct patch {
     bounds<K> corner, steps[K::PATCH], limits = bounds<K>::limits();
     mine.seek(i);
     UNROLLED(int d = 0; d < K::PATCH; d++) {
-      box[d] = mine.origin(Tile::ROWS, d) + K::lowest(d);
+      int64_t origin = mine.origin(d ? ROWS : rows, d);
+      box[d] = origin + K::lowest(d);
       room[d] =
-          (uint32_t)least<int64_t>(K::extent(d) + K::span(d) - mine.origin(Tile::ROWS, d), size(d));
+          (uint32_t)least<int64_t>(K::extent(d) + K::span(d) - origin, size(d, d ? ROWS : rows));
     }
     if (byte >= (uint32_t)K::channel_bytes()) room[0] = 0;
     const char *first = (const char *)((const stored *)K::a_data() + K::a_start(i)) + byte;
@@ -152,9 +145,8 @@ template <class K, class Tile, int LOADERS> struct patch {
       K::bound_starts(i, steps[d].at);
       box[d]--;
     }
-    uint32_t pixels = PIXELS - (K::widest_span(0) - K::span(0));
-#pragma unroll 4
-    for (uint32_t pixel = thread() / CHUNKS; pixel < pixels; pixel += LOADERS / CHUNKS) {
+    uint32_t pixels = pixels_of(rows) - (K::widest_span(0) - K::span(0));
+    auto copy_pixel = [&](uint32_t pixel) {
       const char *from = first;
       bounds<K> at = corner;
       bool inside = true;
@@ -166,14 +158,37 @@ template <class K, class Tile, int LOADERS> struct patch {
         UNROLLED(int b = 0; b < K::BOUNDS; b++) at.at[b] += place * (steps[d].at[b] - corner.at[b]);
         left = rest;
       }
-      copy_async(to + swizzled<PITCH>(pixel * PITCH + thread() % CHUNKS * CHUNK), from,
-                 inside & at.within(limits));
-    }
+      if (pixel < pixels)
+        copy_async(to + swizzled<PITCH>(pixel * PITCH + thread() % CHUNKS * CHUNK), from,
+                   inside & at.within(limits));
+    };
+    // Unrolled by the compiler, it would have a remainder, whose addresses spill.
+    enum { PASS = LOADERS / CHUNKS, AT_ONCE = 4 };
+    ROLLED(uint32_t pixel = thread() / CHUNKS; pixel < pixels; pixel += AT_ONCE * PASS)
+    UNROLLED(int k = 0; k < AT_ONCE; k++) copy_pixel(pixel + k * PASS);
   }
+};
+
+// Every tap multiplies the same copy of a patch, from another start.
+template <class K, class Tile, int LOADERS> struct patch {
+  typedef patch_box<K, Tile::ROWS, LOADERS> Box;
+  enum {
+    PITCH = K::PITCH,
+    LINE = Box::size(K::PATCH - 1),
+    PLANE = LINE * Box::size(K::PATCH - 2),
+    STEPS = K::TAPS / Tile::UNITS,
+    BYTES = (Box::PIXELS * PITCH + 1023) / 1024 * 1024,
+    GROUP = (K::PATCH == 1 ? 8 : LINE) * PITCH,
+  };
+  const task<K> &mine;
+
+  INLINE patch(const task<K> &t) : mine(t) {}
+  static INLINE uint32_t loads() { return Box::loads(); }
+  INLINE void copy(uint32_t to, uint32_t load) const { Box::copy(mine, Tile::ROWS, to, load); }
 
   static INLINE uint32_t start_of(uint32_t tap) {
     uint32_t pixel = 0;
-    UNROLLED(int d = 0; d < K::PATCH; d++) pixel = pixel * size(d) + K::reach(tap, d);
+    UNROLLED(int d = 0; d < K::PATCH; d++) pixel = pixel * Box::size(d) + K::reach(tap, d);
     return pixel * PITCH;
   }
 
@@ -245,7 +260,20 @@ template <class A, class B> struct either<false, A, B> {
   typedef B type;
 };
 
-template <class K, class Tile, int ROW_LOADERS, int PATCH_LOADERS> struct operands {
+// Those of a tile's loads that fall to one task.
+template <class K> struct task_loads {
+  uint32_t first_load = 0, loads;
+
+  INLINE task_loads(const task<K> &t, uint32_t all) : loads(all) {
+    uint32_t parts = parts_of<K>();
+    if (parts == 1) return;
+    uint32_t each = (loads + parts - 1) / parts;
+    first_load = t.part * each;
+    loads = least(each, loads - first_load);
+  }
+};
+
+template <class K, class Tile, int ROW_LOADERS, int PATCH_LOADERS> struct operands : task_loads<K> {
   typedef typename either<K::PATCH != 0, patch<K, Tile, PATCH_LOADERS>,
                           gathered<K, Tile, ROW_LOADERS, true>>::type A;
   typedef
@@ -253,15 +281,8 @@ template <class K, class Tile, int ROW_LOADERS, int PATCH_LOADERS> struct operan
   enum { STRIPS = Tile::UNITS * B::PITCH / STRIP };
   static_assert(Tile::A_STAGES * A::BYTES + Tile::B_STAGES * B::BYTES <= K::RING_BYTES,
                 "the rings fit");
-  uint32_t first_load = 0, loads = A::loads(); // of the task
 
-  INLINE operands(const task<K> &t) {
-    uint32_t parts = parts_of<K>();
-    if (parts == 1) return;
-    uint32_t each = (loads + parts - 1) / parts;
-    first_load = t.part * each;
-    loads = least(each, loads - first_load);
-  }
+  INLINE operands(const task<K> &t) : task_loads<K>(t, A::loads()) {}
 };
 
 // One warp of each busy block helps to bring the weights to the L2 cache, if they will stay there.
