@@ -59,5 +59,6 @@ def fake_cuda():
     fake.capability, fake.largest_allocation = before
 
 
-# These look inside the stand-in driver, which a process can't hold beside a real one.
-collect_ignore = ["cuda/test_driver_calls.py"] if HAS_GPU else []
+# The first looks inside the stand-in driver, which a process can't hold beside a real one. The
+# second needs PyTorch's CUDA, which the stand-in can't give.
+collect_ignore = ["cuda/test_driver_calls.py" if HAS_GPU else "models/test_clients_on_gpu.py"]
