@@ -136,20 +136,17 @@ static void trim(device_queue *queue) { cpu_free_workspace(queue); }
 static void close_queue(device_queue *queue) {
   cpu_queue *q = queue;
   cpu_free_workspace(q);
-  free(q->workers);
   free(q);
 }
 
 static status *open_queue(device *base, device_queue **queue) {
-  cpu_queue *q = calloc(1, sizeof *q);
+  pool *threads = ((cpu_device *)base)->pool;
+  size_t size = sizeof(cpu_queue) + (size_t)pool_threads(threads) * sizeof(cpu_worker);
+  cpu_queue *q = aligned_alloc(alignof(cpu_queue), size);
   if (!q) return status_out_of_memory();
-  q->pool = ((cpu_device *)base)->pool;
+  memset(q, 0, size);
+  q->pool = threads;
   q->budget = &base->memory;
-  q->workers = calloc((size_t)pool_threads(q->pool), sizeof *q->workers);
-  if (!q->workers) {
-    close_queue(q);
-    return status_out_of_memory();
-  }
   *queue = q;
   return NULL;
 }

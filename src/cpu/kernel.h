@@ -2,6 +2,8 @@
 #ifndef PLIANT_CPU_KERNEL_H
 #define PLIANT_CPU_KERNEL_H
 
+#include <stdalign.h>
+
 #include "base/budget.h"
 #include "base/pool.h"
 #include "base/stop.h"
@@ -32,7 +34,7 @@ typedef struct {
 
 // One thread's share of a launch.
 typedef struct {
-  bool started;
+  alignas(64) uint64_t launch; // the number of the last that it took part in
   tile_machine machines[PROGRAMS];
   char *scratch;   // aligned to 64 bytes
   int64_t holding; // what the kind has left in the scratch, or -1
@@ -43,10 +45,13 @@ typedef struct {
 typedef struct {
   pool *pool;
   memory_budget *budget;
-  cpu_worker *workers;
+  // A part for each thread, and then the shared part. They stay in place from kernel to kernel, so
+  // that a thread finds its own in its own cache.
   char *memory;
-  size_t capacity;
+  size_t each, shared;
+  alignas(64) uint64_t launches;
   atomic_int failed_site;
+  cpu_worker workers[];
 } cpu_queue;
 
 struct cpu_launch {
@@ -57,7 +62,7 @@ struct cpu_launch {
   stopper *stopper;
   int64_t extents[MAX_AXES];
   char *shared; // see cpu_reserve
-  size_t stride, shared_size;
+  uint64_t number;
 };
 
 // Each sets the programs, the details and `run`.
