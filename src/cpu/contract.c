@@ -98,10 +98,10 @@ static void multiply_block(void *argument, int64_t task, int thread) {
       block.panel += panel * job->panel_size;
       block.to.c = held;
       block.to.first = part ? held : epilogue_bias(&c->epilogue, launch, position, width, spare);
-      if (ends && job->panel_size >= SHORT_ROW * 64L)
-        block.lines = epilogue_lines(launch, w, position, start, end, columns, lines, MOST_LINES);
       bool stores = ends && columns == width &&
                     epilogue_take_over(&c->epilogue, launch, position, start, end, &block.to);
+      if (ends && !stores && job->panel_size >= SHORT_ROW * 64L)
+        block.lines = epilogue_lines(launch, w, position, start, end, columns, lines, MOST_LINES);
       cpu_multiply(c->kernel, &block, rows, next);
       if (ends && !stores)
         epilogue_run(launch, w, c->epilogue.is_flat, position, start, end, columns, held);

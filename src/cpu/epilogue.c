@@ -141,7 +141,7 @@ bool epilogue_take_over(const epilogue *e, const cpu_launch *launch, int64_t *po
   matrix output = rows_of(launch, &e->output, position, is_one_run);
   matrix residual = adds ? rows_of(launch, &e->residual, position, is_one_run) : (matrix){0};
   if (!output.data || (adds && !residual.data)) return false;
-  to->c = output, to->second = residual;
+  to->c = output, to->second = residual, to->is_far = true;
   to->clamps = e->clamps, to->least = e->least, to->most = e->most;
   return true;
 }

@@ -32,10 +32,11 @@ typedef struct {
   int64_t pitch;
 } bfloat_matrix;
 
-// c = the sums + first + second, each where it has data, and then clamped if `clamps`.
+// c = the sums + first + second, each where it has data, and then clamped if `clamps`. With
+// `is_far`, c and second may not be in the cache.
 typedef struct {
   matrix c, first, second;
-  bool clamps;
+  bool clamps, is_far;
   float least, most;
 } destination;
 
@@ -98,10 +99,15 @@ typedef struct {
 typedef unsigned mixer(const float *weights, const float *const *in, matrix out, int64_t length);
 enum { MIX_NOT_FINITE = 1 << 8 };
 
-// Row r combines the rows at rows[tap * tap_pitch + r] + offset, each times row `tap` of
-// `weights` if that has data. Rows have at least LANES floats.
+// Neighbouring rows of a window share all but `stride` of the `span` taps along its last axis.
+// X(span, stride) for each such form that has a kernel.
+#define WINDOW_SLIDES(X) X(3, 1) X(3, 2) X(5, 1) X(5, 2) X(7, 1)
+
+// Row r combines the rows at rows[tap * tap_pitch + r * stride + k] + offset for k below `span`,
+// each times row tap * span + k of `weights` if that has data. Rows have at least LANES floats.
 typedef struct {
-  scalar_op op; // OP_ADD or OP_MAX
+  scalar_op op;     // OP_ADD or OP_MAX
+  int span, stride; // 1 and 1, or with weights one of WINDOW_SLIDES
   const float *const *rows;
   int64_t tap_pitch, taps, offset;
   matrix weights;
@@ -148,6 +154,8 @@ typedef struct {
   void (*pair_rows)(float *to, bfloat_matrix from, int64_t rows, int64_t columns);
   mixer *(*mixer)(int outputs, int count);
   void (*window)(const window_block *block, int64_t rows, int64_t columns);
+  // Rows have at least LANES floats.
+  void (*copy)(matrix to, matrix from, int64_t rows, int64_t columns);
   // `from` has these rows and columns.
   void (*transpose)(matrix to, matrix from, int64_t rows, int64_t columns);
 } simd;

@@ -70,6 +70,13 @@ static bool find_transposed(const tile_machine *m, const tile_step *step, int64_
   return true;
 }
 
+// Short rows would cost more to find and to copy one by one than to compute.
+static bool find_whole_vectors(const tile_machine *m, const tile_step *step, int64_t rows,
+                               int64_t columns, lanes *found) {
+  return step->from == DTYPE_F32 && step->type == DTYPE_F32 && columns >= LANES &&
+         find_rows(m, step, rows, columns, found);
+}
+
 static matrix as_floats(lanes x) { return (matrix){x.data, x.pitch}; }
 static bfloat_matrix as_bfloats(lanes x) { return (bfloat_matrix){x.data, x.pitch}; }
 
@@ -97,6 +104,10 @@ lanes tile_load(const tile_machine *m, const tile_step *step, lanes out, int64_t
   lanes found;
   if (widens && find_rows(m, step, rows, columns, &found)) {
     set->widen(as_floats(out), as_bfloats(found), rows, columns);
+    return out;
+  }
+  if (find_whole_vectors(m, step, rows, columns, &found)) {
+    set->copy(as_floats(out), as_floats(found), rows, columns);
     return out;
   }
   if (find_transposed(m, step, rows, columns, &found)) {
@@ -181,16 +192,20 @@ static void store_narrowed(const tile_machine *m, const tile_step *step, lanes v
 }
 
 void tile_store(const tile_machine *m, const tile_step *step, int64_t rows, int64_t columns) {
-  lanes values = m->registers[step->args[0]], turned;
+  lanes values = m->registers[step->args[0]], found;
   char *data = m->addresses[step->number];
   if (step->narrows) {
     store_narrowed(m, step, values, rows, columns);
     return;
   }
   if (step->joined && tile_find_in_place(m, step, rows, columns, &(lanes){0})) return;
+  if (!step->op && values.mask && find_whole_vectors(m, step, rows, columns, &found)) {
+    m->program->set->copy(as_floats(found), as_floats(values), rows, columns);
+    return;
+  }
   if (!step->op && step->from == DTYPE_F32 && values.mask &&
-      find_transposed(m, step, rows, columns, &turned) && turned.pitch >= rows) {
-    m->program->set->transpose(as_floats(turned), as_floats(values), rows, columns);
+      find_transposed(m, step, rows, columns, &found) && found.pitch >= rows) {
+    m->program->set->transpose(as_floats(found), as_floats(values), rows, columns);
     return;
   }
   for (int64_t r = 0; r < rows; r++) {

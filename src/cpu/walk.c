@@ -130,6 +130,26 @@ static void list_run(const row_walk *walk, const int64_t *values, int64_t count,
     list[r] = s->joins_taps ? edge_row(walk, values, r, edges) : walk->padding;
 }
 
+void walk_list_lines(const row_walk *walk, const int64_t *position, int64_t count,
+                     const float **pointers) {
+  const cpu_launch *launch = walk->launch;
+  const row_source *s = walk->source;
+  int axis = column_axis(launch) + 1 + s->tap_axes;
+  int64_t origins[MOST_FORMS] = {0}, stride = walk_stride(launch, s->forms, axis);
+  for (int f = 0; f < s->count; f++) origins[f] = walk_value(launch, &s->forms[f], position);
+  for (int64_t tap = 0; tap < walk->taps; tap++, pointers += count) {
+    const int64_t *shifts = walk->shifts + tap * s->count;
+    int64_t first = 0, end = count, address = origins[0] + shifts[0];
+    for (int f = 1; f < s->count; f++)
+      clip(origins[f] + shifts[f], walk_stride(launch, &s->forms[f], axis),
+           launch->sizes[s->forms[f].limit_slot].i, count, &first, &end);
+    if (first >= end) first = end = 0;
+    for (int64_t at = 0; at < first; at++) pointers[at] = walk->padding;
+    for (int64_t at = first; at < end; at++) pointers[at] = walk->data + (address + at * stride);
+    for (int64_t at = end; at < count; at++) pointers[at] = walk->padding;
+  }
+}
+
 void walk_list(const row_walk *walk, int64_t *position, int64_t start, int64_t end,
                const float **pointers, float *edges) {
   const row_source *s = walk->source;

@@ -58,5 +58,8 @@ void walk_clip(const row_walk *walk, const int64_t *values, int64_t count, int64
 // cross a bound are copied to `edges`, which must have room for all.
 void walk_list(const row_walk *walk, int64_t *position, int64_t start, int64_t end,
                const float **pointers, float *edges);
+// For each tap, lists `count` rows from `position` on, along the axis that follows the taps.
+void walk_list_lines(const row_walk *walk, const int64_t *position, int64_t count,
+                     const float **pointers);
 
 #endif

@@ -6,6 +6,7 @@ enum { MOST_TAPS = 128, BLOCK_ROWS = 112, PIECE = 256 };
 typedef struct {
   row_source source;
   epilogue epilogue;
+  int span, stride; // as in window_block
   bool in_bfloat;
   float fill;     // or a pair of them
   float *weights; // a row of channels for each tap, or NULL
@@ -17,27 +18,25 @@ typedef struct {
   int64_t rows, block_rows;
 } window_job;
 
-static void run_block(void *argument, int64_t task, int thread) {
-  const window_job *job = argument;
+// The rows from `start` to `end`, whose inputs are listed.
+static void run_rows(const window_job *job, cpu_worker *w, int64_t start, int64_t end,
+                     const float *const *pointers, int64_t tap_pitch) {
   const cpu_launch *launch = job->launch;
   const loop_kernel *k = launch->kernel->source;
   const window *details = launch->kernel->details;
-  cpu_worker *w = cpu_worker_of(launch, thread);
-  int64_t start = task * job->block_rows, end = min64(start + job->block_rows, job->rows),
-          position[MAX_AXES] = {0};
-  int64_t columns = job->walk.length,
+  int64_t columns = job->walk.length, position[MAX_AXES] = {0},
           piece = round_up(ceil_div(columns, ceil_div(columns, PIECE)), LANES);
   matrix sums = {(float *)w->scratch, piece};
-  const float **pointers = (const float **)(sums.data + (ptrdiff_t)BLOCK_ROWS * PIECE);
-  walk_list(&job->walk, position, start, end, pointers, NULL);
   for (int64_t column = 0; column < columns; column += piece) {
     // A last piece that is too short for a vector overlaps the one before it.
     int64_t first = position[k->shape.count - 1] = min64(column, columns - LANES),
             count = min64(piece, columns - first);
     matrix weights = {details->weights ? details->weights + first : NULL, columns};
     window_block block = {k->node->op,
+                          details->span,
+                          details->stride,
                           pointers,
-                          end - start,
+                          tap_pitch,
                           job->walk.taps,
                           first,
                           weights,
@@ -49,6 +48,26 @@ static void run_block(void *argument, int64_t task, int thread) {
   }
 }
 
+static void run_block(void *argument, int64_t task, int thread) {
+  const window_job *job = argument;
+  const window *details = job->launch->kernel->details;
+  cpu_worker *w = cpu_worker_of(job->launch, thread);
+  int64_t start = task * job->block_rows, end = min64(start + job->block_rows, job->rows),
+          position[MAX_AXES] = {0};
+  const float **pointers = (const float **)((float *)w->scratch + (ptrdiff_t)BLOCK_ROWS * PIECE);
+  if (details->span == 1) {
+    walk_list(&job->walk, position, start, end, pointers, NULL);
+    run_rows(job, w, start, end, pointers, end - start);
+    return;
+  }
+  for (int64_t row = start, count; row < end; row += count) {
+    count = walk_seek(job->launch, row, end, position);
+    int64_t reach = (count - 1) * details->stride + details->span;
+    walk_list_lines(&job->walk, position, reach, pointers);
+    run_rows(job, w, row, row + count, pointers, reach);
+  }
+}
+
 static status *run(cpu_launch *launch) {
   const window *details = launch->kernel->details;
   int column = launch->kernel->source->shape.count - 1;
@@ -56,7 +75,8 @@ static status *run(cpu_launch *launch) {
                     cpu_points(launch, 0, column)};
   job.block_rows =
       min64(round_up(ceil_div(job.rows, 2L * pool_threads(launch->queue->pool)), 7), BLOCK_ROWS);
-  TRY(cpu_reserve(launch, walk_bytes(&job.walk), BLOCK_ROWS * (PIECE * 4L + job.walk.taps * 8)));
+  TRY(cpu_reserve(launch, walk_bytes(&job.walk),
+                  BLOCK_ROWS * (PIECE * 4L + job.walk.taps * details->span * 8)));
   walk_start(&job.walk, launch->shared, details->fill);
   cpu_run_tasks(launch, ceil_div(job.rows, job.block_rows), run_block, &job);
   return NULL;
@@ -99,6 +119,20 @@ static float *pack_weights(const loop_kernel *k, sym load) {
   return packed;
 }
 
+// Whether a step along the innermost row axis is as `stride` steps along the last of the window.
+static bool steps_alike(const loop_kernel *k, sym e, int stride) {
+  return loop_stride(e, k->shape.count - 2) ==
+         sym_scale(loop_stride(e, k->shape.count + k->reduced.count - 1), stride);
+}
+
+static bool slides(const loop_kernel *k, sym address, const loop_bound *bounds, int count, int span,
+                   int stride) {
+  bool all =
+      sym_is_int(k->reduced.at[k->reduced.count - 1], span) && steps_alike(k, address, stride);
+  for (int at = 0; at < count; at++) all &= steps_alike(k, bounds[at].position, stride);
+  return all;
+}
+
 static bool try_rows(cpu_kernel *k, const ir_window *found) {
   const loop_kernel *source = k->source;
   loop_operand operand = {loop_source(found->load), found->load->args[0]};
@@ -115,11 +149,18 @@ static bool try_rows(cpu_kernel *k, const ir_window *found) {
     bounds[at] = loop_margin_bound(found->margins.at[at]);
     if (!is_regular(source, bounds[at].position, 0)) return false;
   }
-  window w = {.in_bfloat = in_bfloat,
+  window w = {.span = 1,
+              .stride = 1,
+              .in_bfloat = in_bfloat,
               .fill = float_from_bits(in_bfloat ? fill | fill >> 16 : fill),
               .weights = found->weight ? pack_weights(source, found->weight) : NULL};
   if (found->weight && !w.weights) return false;
-  w.source = walk_compile(k, operand, bounds, found->margins.count, source->reduced.count);
+#define TRY_SLIDE(SPAN, STRIDE)                                                                 \
+  if (w.weights && slides(source, operand.address, bounds, found->margins.count, SPAN, STRIDE)) \
+    w.span = SPAN, w.stride = STRIDE;
+  WINDOW_SLIDES(TRY_SLIDE)
+  w.source =
+      walk_compile(k, operand, bounds, found->margins.count, source->reduced.count - (w.span > 1));
   w.epilogue = epilogue_compile(k, NULL);
   k->details = arena_copy(k->sizes->slots.arena, &w, 1, sizeof w);
   k->run = run;

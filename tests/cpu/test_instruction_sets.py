@@ -45,6 +45,51 @@ def test_convolution_attention_and_norm_together():
     check(data, [{"x": normal(1, 20, 1)}, {"x": normal(2, 20, 333)}])
 
 
+@pytest.mark.parametrize(
+    ("kernel", "attributes"),
+    [
+        ((3, 3), "pads=[1, 1, 1, 1]"),
+        ((3, 3), "pads=[2, 0, 1, 9], strides=[1, 2]"),
+        ((3, 3), "pads=[2, 4, 2, 2], strides=[2, 2], dilations=[2, 2]"),
+        ((3, 3), "pads=[2, 2, 2, 2], dilations=[2, 2]"),
+        ((2, 5), "pads=[1, 2, 0, 2]"),
+        ((5, 5), "pads=[2, 1, 2, 3], strides=[2, 2]"),
+        ((7, 7), "pads=[3, 3, 3, 3]"),
+        ((7, 7), "pads=[3, 3, 3, 3], strides=[1, 2]"),
+        ((3, 1), "pads=[1, 0, 1, 0]"),
+        ((5,), "pads=[4, 0]"),
+        ((3, 3, 3), "pads=[1, 1, 1, 1, 1, 1], strides=[1, 1, 2]"),
+    ],
+)
+@pytest.mark.parametrize(("channels", "after"), [(20, "Add(d, h)"), (272, "Relu(d)")])
+def test_depthwise_convolutions_on_lines_of_every_length(kernel, attributes, channels, after):
+    ones = [1] * len(kernel)
+    data = model(
+        f"float[B, 4, {', '.join('DHW'[: len(kernel)])}] x",
+        f"""g = Conv(x, v) d = Conv<group={channels}, {attributes}>(g, w, b)
+        h = Conv<{attributes}>(x, k) r = {after} y = Conv(r, u)""",
+        v=normal(channels, 4, *ones),
+        w=normal(channels, 1, *kernel),
+        b=normal(channels),
+        k=normal(channels, 4, *kernel),
+        u=normal(8, channels, *ones),
+    )
+    others = (3, 4)[: len(kernel) - 1]
+    check(data, [{"x": normal(2, 4, *others, length)} for length in (1, 6, 7, 8, 15, 29, 130, 251)])
+
+
+@pytest.mark.parametrize("columns", [15, 17, 24, 47])
+def test_ragged_rows_are_read_and_written_to_their_ends(columns):
+    data = model(
+        "float[N, 50] x, float[N, 50] z",
+        "a = Slice(x, start, end, one) b = Slice(z, start, end, one) c = Add(a, b) y = Neg(c)",
+        start=np.array([2]),
+        end=np.array([2 + columns]),
+        one=np.array([1]),
+    )
+    check(data, [{"x": normal(n, 50), "z": normal(n, 50)} for n in (1, 9, 200)], tolerance=0)
+
+
 FUNCTIONS = {
     "Exp": np.exp,
     "Tanh": np.tanh,

@@ -82,11 +82,21 @@ ALWAYS_INLINE void store_folded(vector sums[][MOST_VECTORS], matrix_block *block
     memcpy(block->to.c.data, &all[(ptrdiff_t)r * width], (size_t)width * sizeof(float));
 }
 
+ALWAYS_INLINE void fetch_next_strip(matrix m, kernel_shape s) {
+  UNROLLED(int r = 0; r < s.height; r++)
+    UNROLLED(int at = 0; at < s.vectors * WIDTH; at += LANES)
+      __builtin_prefetch(m.data + (s.height + r) * m.pitch + at);
+}
+
 ALWAYS_INLINE void multiply(matrix_block *block, int64_t strips, kernel_shape s) {
   for (; strips--; block->rows += s.height) {
     vector sums[MOST_ROWS][MOST_VECTORS];
     UNROLLED(int r = 0; r < s.height; r++)
       UNROLLED(int v = 0; v < s.vectors; v++) sums[r][v] = (vector){0};
+    if (block->to.is_far) {
+      fetch_next_strip(block->to.c, s);
+      if (block->to.second.data) fetch_next_strip(block->to.second, s);
+    }
     add_products(sums, block, s);
     if (s.terms == 1)
       store_sums(sums, &block->to, s.height, s.vectors);

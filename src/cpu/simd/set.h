@@ -24,7 +24,7 @@ enum { WIDTH = 4 };
 // A loop over one run, which the compiler must turn into vector instructions.
 #define EACH_LANE(lane) _Pragma("omp simd") for (int lane = 0; lane < LANES; lane++) // NOLINT
 
-#define UNROLLED(...) _Pragma("GCC unroll 16") for (__VA_ARGS__)
+#define UNROLLED(...) _Pragma("GCC unroll 32") for (__VA_ARGS__)
 
 typedef float vector __attribute__((vector_size(WIDTH * sizeof(float)), aligned(sizeof(float))));
 typedef int32_t vector_bits
@@ -73,6 +73,7 @@ void FOR_SET(simd_pair_weights)(float *weights, int64_t rows, int64_t width);
 void FOR_SET(simd_pair_rows)(float *to, bfloat_matrix from, int64_t rows, int64_t columns);
 mixer *FOR_SET(simd_mixer)(int outputs, int count);
 void FOR_SET(simd_window)(const window_block *block, int64_t rows, int64_t columns);
+void FOR_SET(simd_copy)(matrix to, matrix from, int64_t rows, int64_t columns);
 void FOR_SET(simd_transpose)(matrix to, matrix from, int64_t rows, int64_t columns);
 
 #endif

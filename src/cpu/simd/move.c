@@ -1,5 +1,15 @@
-// Transposes by squares of whole vectors, each in a few rounds of interleaving.
+// Moves matrices in whole vectors. A transposition goes by squares, each in a few rounds of
+// interleaving.
 #include "cpu/simd/set.h"
+
+void FOR_SET(simd_copy)(matrix to, matrix from, int64_t rows, int64_t columns) {
+  for (; rows--; to.data += to.pitch, from.data += from.pitch)
+    for (int64_t c = 0; c < columns; c += WIDTH) {
+      // The last vector overlaps the one before it.
+      int64_t at = min64(c, columns - WIDTH);
+      *(vector *)(to.data + at) = *(const vector *)(from.data + at);
+    }
+}
 
 #define ZIP_2(k) a[k], b[k], a[(k) + 1], b[(k) + 1]
 #define ZIP_4(k) ZIP_2(k), ZIP_2((k) + 2)
