@@ -157,7 +157,7 @@ static bool try_rows(cpu_kernel *k, const ir_window *found) {
   if (found->weight && !w.weights) return false;
 #define TRY_SLIDE(SPAN, STRIDE)                                                                 \
   if (w.weights && slides(source, operand.address, bounds, found->margins.count, SPAN, STRIDE)) \
-    w.span = SPAN, w.stride = STRIDE;
+    w.span = (SPAN), w.stride = (STRIDE);
   WINDOW_SLIDES(TRY_SLIDE)
   w.source =
       walk_compile(k, operand, bounds, found->margins.count, source->reduced.count - (w.span > 1));
