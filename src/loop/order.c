@@ -6,8 +6,14 @@
 enum { GROWTH = 4 };
 
 typedef struct {
+  const loop_buffer *needed;
+  loop_kernel *ready;
+} order_step;
+
+typedef struct {
   loop_stage *stage;
   map waiting; // by buffer: the kernel that will write it
+  LIST(order_step) steps;
 } orderer;
 
 static double temporary_bytes(const loop_buffer *b) {
@@ -25,16 +31,27 @@ static bool can_wait(const loop_kernel *k) {
   return k->kind != IR_SCATTER && balance > 0;
 }
 
-static void append(orderer *o, loop_kernel *k) {
+// Stops a kernel from waiting, and asks for what it uses, with the first on top.
+static void begin(orderer *o, loop_kernel *k) {
   loop_buffers used = {0};
   loop_collect_reads(k, &used);
   EACH(store, k->stores) {
     if (map_get(&o->waiting, store->buffer) == k) map_put(&o->waiting, store->buffer, NULL);
     PUSH(o->waiting.arena, used, store->buffer);
   }
-  EACH(b, used)
-    if (map_get(&o->waiting, *b)) append(o, map_get(&o->waiting, *b));
-  PUSH(o->waiting.arena, o->stage->kernels, k);
+  PUSH(o->waiting.arena, o->steps, (order_step){.ready = k});
+  while (used.count) PUSH(o->waiting.arena, o->steps, (order_step){used.items[--used.count]});
+}
+
+// A chain of waiting kernels may be as long as the model, so this does not recurse.
+static void append(orderer *o, loop_kernel *k) {
+  for (begin(o, k); o->steps.count;) {
+    order_step step = o->steps.items[--o->steps.count];
+    if (step.ready)
+      PUSH(o->waiting.arena, o->stage->kernels, step.ready);
+    else if (map_get(&o->waiting, step.needed))
+      begin(o, map_get(&o->waiting, step.needed));
+  }
 }
 
 void lower_order_kernels(arena *a, loop_stage *stage) {
