@@ -20,34 +20,32 @@ static size_t machines_size(const cpu_kernel *k) {
   return size;
 }
 
-static size_t workspace_size(const cpu_queue *q, size_t each, size_t shared) {
-  return each * (size_t)pool_threads(q->pool) + shared;
-}
-
 void cpu_free_workspace(cpu_queue *q) {
   free(q->memory);
-  budget_return(q->budget, (int64_t)workspace_size(q, q->each, q->shared));
+  budget_return(q->budget, (int64_t)q->capacity);
   q->memory = NULL;
-  q->each = q->shared = 0;
+  q->capacity = 0;
 }
 
 status *cpu_reserve(cpu_launch *launch, int64_t shared, int64_t scratch) {
   cpu_queue *q = launch->queue;
-  size_t each = (size_t)max64(round_up((int64_t)machines_size(launch->kernel) + scratch, 128),
-                              (int64_t)q->each),
-         common = (size_t)max64(round_up(shared, 128), (int64_t)q->shared);
-  if (each > q->each || common > q->shared || !q->memory) {
-    size_t size = workspace_size(q, each, common);
+  size_t threads = (size_t)pool_threads(q->pool), common = (size_t)round_up(shared, 128);
+  size_t size =
+      common + threads * (size_t)round_up((int64_t)machines_size(launch->kernel) + scratch, 128);
+  if (size > q->capacity || !q->memory) {
     cpu_free_workspace(q);
     TRY(budget_take(q->budget, (int64_t)size));
-    q->each = each, q->shared = common;
+    q->capacity = size;
     q->memory = aligned_alloc(128, size + 128);
     if (!q->memory)
       return status_new(STATUS_MEMORY, "out of memory: %s needs %zu bytes to work in",
                         launch->kernel->source->node->origin, size);
     memset(q->memory, 0, size);
   }
-  launch->shared = q->memory + workspace_size(q, each, 0);
+  // The threads divide all the room, however little they need. Their parts then barely move from
+  // kernel to kernel, and each stays in its thread's cache.
+  launch->stride = (q->capacity - common) / threads / 128 * 128;
+  launch->shared = q->memory + launch->stride * threads;
   launch->number = ++q->launches;
   return NULL;
 }
@@ -57,7 +55,7 @@ cpu_worker *cpu_worker_of(const cpu_launch *launch, int thread) {
   cpu_worker *w = &q->workers[thread];
   if (w->launch == launch->number) return w;
   const cpu_kernel *k = launch->kernel;
-  char *memory = q->memory + q->each * (size_t)thread;
+  char *memory = q->memory + launch->stride * (size_t)thread;
   w->launch = launch->number, w->holding = -1;
   for (int p = 0; p < PROGRAMS; p++) {
     if (!k->programs[p]) continue;

@@ -45,10 +45,8 @@ typedef struct {
 typedef struct {
   pool *pool;
   memory_budget *budget;
-  // A part for each thread, and then the shared part. They stay in place from kernel to kernel, so
-  // that a thread finds its own in its own cache.
   char *memory;
-  size_t each, shared;
+  size_t capacity;
   alignas(64) uint64_t launches;
   atomic_int failed_site;
   cpu_worker workers[];
@@ -62,6 +60,7 @@ struct cpu_launch {
   stopper *stopper;
   int64_t extents[MAX_AXES];
   char *shared; // see cpu_reserve
+  size_t stride;
   uint64_t number;
 };
 

@@ -42,6 +42,16 @@ def test_what_earlier_runs_hold_is_not_in_the_way():
         assert_runs(engine, *sizes)
 
 
+def test_kernels_take_turns_in_the_memory_that_they_work_in():
+    """The product packs 4 MiB for all threads, and the softmax takes as much among them."""
+    data = model(
+        "float[M, K] a, float[K, N] b, float[2, L] z", "y = MatMul(a, b) s = Softmax(z)", "y s"
+    )
+    call = {"a": normal(64, 1024), "b": normal(1024, 1024), "z": normal(2, 170_000)}
+    engine = pliant.load(data, "cpu", threads=3, memory_limit=7 * MIB)
+    assert_close(engine.run(call), oracle(data)(call))
+
+
 def test_the_limit_is_for_all_contexts_and_idle_ones_give_way():
     engine = pliant.load(DATA, "cpu", threads=1, memory_limit=4 * MIB)
 
