@@ -3,7 +3,7 @@
 // panel for the second product just as it is, and no sum crosses lanes.
 #include <math.h>
 
-#include "cpu/kernel.h"
+#include "cpu/mask.h"
 
 enum { MOST_QUERIES = 4 * LANES, MOST_KEYS = 96, AMX_KEYS = 192 };
 
@@ -18,6 +18,8 @@ typedef struct {
   // If the score is the product times a constant, plus what is the same for all queries, then the
   // value's program gives only that addend, for a row of keys.
   bool is_affine;
+  // If the addend differs between queries, it is a mask, and depends on these axes.
+  uint32_t mask_axes;
   float scale;
 } attention;
 
@@ -29,6 +31,7 @@ typedef struct {
   // Rows that lie far apart crowd a few sets of the cache, and the kernels only step forwards.
   bool copies_head;
   matrix_math math;
+  mask_survey mask; // with no axes if there is none
 } attention_job;
 
 typedef struct {
@@ -88,7 +91,6 @@ static void take_head(attender *t, bool is_there) {
   float *after_keys = t->head + round_up(job->keys * job->inner, LANES);
   if (!is_there && a->is_affine)
     tile_run(&t->worker->machines[PROGRAM_VALUE], t->position, 1, job->keys, t->addends, 0);
-  if (!is_there && !a->is_affine) memset(t->addends, 0, (size_t)job->keys * sizeof(float));
   t->keys = rows_of(job->launch, &a->k, t->position);
   if (job->copies_head) t->keys = compact(t->head, t->keys, job->keys, job->inner, is_there);
   if (job->math) {
@@ -120,19 +122,55 @@ static void multiply(attender *t, matrix a, int64_t step, int64_t rows, int64_t 
   *wanted = block.lines;
 }
 
+// Whether all these keys' weights would be exactly 0, whatever their products, and add nothing.
+static bool are_hidden(const attender *t, int64_t first, int64_t count) {
+  const float enough = 100; // below the peak
+  const attention_job *job = t->job;
+  const simd *set = job->launch->kernel->set;
+  const float *peaks = t->softmax.peaks;
+  float addend = t->addends[first], peak = *peaks;
+  if (!(addend - peak < -enough)) return false;
+  for (int64_t q = 1; q < t->count; q++) peak = peaks[q] < peak ? peaks[q] : peak;
+  for (int64_t key = first; key < first + count; key++) {
+    if (!(t->addends[key] - peak < -enough)) return false;
+    addend = t->addends[key] > addend ? t->addends[key] : addend;
+  }
+  bool pairs = job->math;
+  matrix keys = {t->keys.data + first * t->keys.pitch, t->keys.pitch},
+         values = {t->values.data + (pairs ? first / 2 : first * t->values.pitch), t->values.pitch};
+  // Twice the most that a product can be, which leaves room for rounding.
+  float bound = set->largest((matrix){t->queries}, 1, job->inner * t->softmax.width, pairs) *
+                set->largest(keys, count, job->inner, pairs) * (float)job->inner * (pairs ? 4 : 2);
+  return bound * fabsf(t->softmax.scale) + addend - peak < -enough &&
+         isfinite(pairs ? set->largest(values, job->columns, ceil_div(count, 2), true)
+                        : set->largest(values, count, job->columns, false));
+}
+
+// Sets the scale and the addends, and returns whether they make the whole score.
+static bool take_addends(attender *t, int64_t first, int64_t count) {
+  const attention *a = t->job->launch->kernel->details;
+  float level = t->job->mask.axes ? mask_level(&t->job->mask, t->position) : NAN;
+  bool is_affine = a->is_affine || !isnan(level);
+  t->softmax.scale = is_affine ? a->scale : 1;
+  for (int64_t key = first; !a->is_affine && key < first + count; key++)
+    t->addends[key] = is_affine ? level : 0;
+  return is_affine;
+}
+
 static void attend_keys(attender *t, int64_t first, int64_t count) {
   const attention_job *job = t->job;
   matrix keys = {t->keys.data + first * t->keys.pitch, t->keys.pitch};
-  const attention *a = job->launch->kernel->details;
   tile_machine *score = &t->worker->machines[PROGRAM_VALUE];
   t->position[job->query_axis + 2] = first;
+  bool is_affine = take_addends(t, first, count);
+  if (is_affine && are_hidden(t, first, count)) return;
   const void **masks = t->lines + MOST_LINES;
   line_list of_masks = {masks, masks};
-  if (!a->is_affine)
+  if (!is_affine)
     of_masks.end += tile_list_lines(score, t->position, count, t->count, masks, MOST_LINES);
   multiply(t, keys, 1, count, job->inner, t->queries, t->scores, false,
            of_masks.end > masks ? &of_masks : &t->wanted);
-  if (!a->is_affine) tile_run(score, t->position, count, t->count, t->scores, t->softmax.width);
+  if (!is_affine) tile_run(score, t->position, count, t->count, t->scores, t->softmax.width);
   job->launch->kernel->set->weigh(&t->softmax, t->scores, t->addends + first, count);
   matrix values = {t->values.data + (job->math ? first / 2 : first * t->values.pitch),
                    job->math ? t->values.pitch : 1};
@@ -238,7 +276,7 @@ static void attend(void *argument, int64_t task, int thread) {
   t.kernel = launch->kernel->set->matrix(job->math, round_up(t.count, LANES), 1);
   list_wanted(&t, task);
   running_softmax *s = &t.softmax;
-  s->width = t.kernel->width, s->channels = job->columns, s->scale = a->scale;
+  s->width = t.kernel->width, s->channels = job->columns;
   queries.data += first * queries.pitch;
   cpu_pack(launch->kernel->set, t.queries, t.kernel->width, queries.data, job->inner, 1, t.count,
            queries.pitch);
@@ -267,7 +305,10 @@ static status *run(cpu_launch *launch) {
   job.copies_head = job.blocks > 1 || launch->sizes[a->v.stride_slot].i <= 0;
   cpu_layout layout = {0};
   lay_out(&(attender){&job}, &layout);
-  TRY(cpu_reserve(launch, 0, layout.size));
+  bool surveys = a->mask_axes && job.blocks > 1 && job.keys;
+  if (surveys) job.mask = (mask_survey){launch, a->mask_axes, job.block, job.key_block};
+  TRY(cpu_reserve(launch, surveys ? mask_survey_bytes(&job.mask) : 0, layout.size));
+  if (surveys) mask_survey_run(&job.mask);
   cpu_run_tasks(launch, cpu_points(launch, 0, query) * job.blocks, attend, &job);
   return NULL;
 }
@@ -301,11 +342,13 @@ void cpu_compile_attention(cpu_kernel *k) {
   attention a = {compile_operand(k, cpu_in_floats(source->a, key + 1), query, sizeof(float)),
                  compile_operand(k, cpu_in_floats(source->b, key + 1), key, sizeof(float)),
                  compile_operand(k, source->v, key, (int)dtype_size(source->v.buffer->type))};
-  double scale;
+  double scale = 1;
   sym addend;
-  a.is_affine =
-      split_score(source->value, &scale, &addend) && !(addend && sym_uses_axis(addend, query));
-  a.scale = a.is_affine ? (float)scale : 1;
+  bool splits = split_score(source->value, &scale, &addend);
+  a.mask_axes = splits && addend && sym_uses_axis(addend, query) ? addend->axes : 0;
+  a.is_affine = splits && !a.mask_axes;
+  a.scale = (float)scale;
+  if (a.mask_axes) cpu_compile_values(k, PROGRAM_ITEMS, addend, key, query);
   if (a.is_affine)
     cpu_compile_values(k, PROGRAM_VALUE, addend ? addend : sym_like(source->value, 0), query, key);
   else

@@ -142,6 +142,8 @@ typedef struct {
   // score is the product times the scale, plus its row's addend.
   void (*weigh)(const running_softmax *softmax, float *products, const float *addends,
                 int64_t rows);
+  // The largest magnitude, or NaN if there is one. With `in_pairs`, of bfloat16, a little more.
+  float (*largest)(matrix x, int64_t rows, int64_t columns, bool in_pairs);
   // The kernel that wastes least on a matrix with this many columns, of those whose `terms` divide
   // `inner`.
   const matrix_kernel *(*matrix)(matrix_math math, int64_t columns, int64_t inner);

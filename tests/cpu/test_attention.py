@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
-from support import check, kernels, model, normal
+from support import assert_close, check, kernels, model, normal, oracle
+
+import pliant
 
 
 @pytest.mark.parametrize("instruction_set", ["avx512", "avx2", "plain"])
@@ -57,6 +59,75 @@ def test_scales_and_masks_of_the_keys_alone(score):
         calls.append(inputs | {"v": normal(3, keys, 8), "m": mask})
     found = kernels(check(data, calls))
     assert found["attention"] == 1 and "softmax" not in found
+
+
+def masked_attention(mask_shape, inner=24):
+    return model(
+        f"float[2, 3, T, {inner}] q, float[2, 3, {inner}, S] k, float[2, 3, S, 20] v,"
+        f"float[{mask_shape}] m",
+        "s = MatMul(q, k) u = Mul(s, scale) t = Add(u, m) p = Softmax(t) y = MatMul(p, v)",
+        scale=-0.25,
+    )
+
+
+def heads(queries, keys, inner=24):
+    return {
+        "q": normal(2, 3, queries, inner),
+        "k": normal(2, 3, inner, keys),
+        "v": normal(2, 3, keys, 20),
+    }
+
+
+SETTINGS = [
+    ("avx512", "fp32", 2e-5),
+    ("avx2", "fp32", 2e-5),
+    ("bf16", "bf16", 3e-2),
+    ("amx", "bf16", 3e-2),
+]
+
+
+@pytest.mark.parametrize(("instruction_set", "precision", "tolerance"), SETTINGS)
+@pytest.mark.parametrize("batches", [(1, 1), (2, 1), (1, 3), (2, 3)])
+def test_masks_that_are_level_over_whole_blocks(
+    monkeypatch, instruction_set, precision, tolerance, batches
+):
+    monkeypatch.setenv("PLIANT_CPU", instruction_set)
+    rng, calls = np.random.default_rng(0), []
+    for hidden in [-np.inf, -3.4e38, -1e4, -3]:
+        queries, keys = rng.integers(130, 200), rng.integers(400, 600)
+        mask = np.zeros((*batches, queries, keys), np.float32)
+        for each in mask.reshape(-1, queries, keys):
+            each[: rng.integers(64, queries), rng.integers(1, 200) :] = hidden
+            each[rng.integers(queries), rng.integers(keys)] = 4
+            if hidden < -1e30:
+                each[-rng.integers(1, 70) :, : keys - rng.integers(2)] = hidden
+        calls.append(heads(queries, keys) | {"m": mask})
+    data = masked_attention(f"{batches[0]}, {batches[1]}, T, S")
+    assert kernels(check(data, calls, "cpu", precision, tolerance))["attention"] == 1
+
+
+@pytest.mark.parametrize(("instruction_set", "precision", "tolerance"), SETTINGS)
+@pytest.mark.parametrize("rows", ["1", "T"])
+def test_what_a_mask_cannot_hide_still_counts(
+    monkeypatch, instruction_set, precision, tolerance, rows
+):
+    monkeypatch.setenv("PLIANT_CPU", instruction_set)
+    data = masked_attention(f"{rows}, S")
+    engine, expected = pliant.load(data, "cpu", precision), oracle(data)
+    mask = np.zeros((130 if rows == "T" else 1, 501), np.float32)
+    mask[:, 20:] = -1e4
+    for key in (300, 499, 500):
+        for channel in (0, 19):
+            call = heads(130, 501) | {"m": mask}
+            call["q"][0, 0, :, channel] = -1
+            call["k"][0, 0, channel, key] = 2.0**17
+            call["k"][0, 1, channel, key] = np.nan
+            call["v"][0, 2, key, channel] = np.inf
+            call["k"][1, 0, channel, key] = 64
+            call["q"][1, 0, 129, channel] = -2048
+            call["q"][1, 0, :129, channel] = 0
+            call["k"][1, 0, channel, :20] = 0
+            assert_close(engine.run(call), expected(call), tolerance)
 
 
 VIEWS = {

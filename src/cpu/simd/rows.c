@@ -136,3 +136,24 @@ void FOR_SET(simd_weigh)(const running_softmax *softmax, float *products, const 
     for (int64_t first = 0; first < softmax->width; first += LANES)
       weigh(*softmax, products, addends, rows, first, LANES);
 }
+
+// As integers, magnitudes keep their order, and NaNs come last.
+ALWAYS_INLINE int32_t with_magnitude(int32_t most, float x, uint32_t of_low_half) {
+  int32_t high = (int32_t)(float_bits(x) & INT32_MAX),
+          low = (int32_t)(float_bits(x) << 16 & of_low_half);
+  most = high > most ? high : most;
+  return low > most ? low : most;
+}
+
+float FOR_SET(simd_largest)(matrix x, int64_t rows, int64_t columns, bool in_pairs) {
+  uint32_t of_low_half = in_pairs ? INT32_MAX : 0;
+  int32_t each[LANES] = {0}, most = 0;
+  for (; rows--; x.data += x.pitch) {
+    int64_t at = 0;
+    for (; at + LANES <= columns; at += LANES)
+      EACH_LANE(lane) each[lane] = with_magnitude(each[lane], x.data[at + lane], of_low_half);
+    for (; at < columns; at++) most = with_magnitude(most, x.data[at], of_low_half);
+  }
+  for (int lane = 0; lane < LANES; lane++) most = each[lane] > most ? each[lane] : most;
+  return float_from_bits((uint32_t)most);
+}

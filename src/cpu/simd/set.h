@@ -64,6 +64,7 @@ void FOR_SET(simd_normalize)(ir_norm norm, float epsilon, float *row, int64_t le
 void FOR_SET(simd_moments)(matrix x, int64_t rows, int64_t columns, float *sums, float *spreads);
 void FOR_SET(simd_weigh)(const running_softmax *softmax, float *products, const float *addends,
                          int64_t rows);
+float FOR_SET(simd_largest)(matrix x, int64_t rows, int64_t columns, bool in_pairs);
 const matrix_kernel *FOR_SET(simd_matrix)(matrix_math math, int64_t columns, int64_t inner);
 const matrix_kernel *FOR_SET(simd_amx)(int64_t columns);
 void FOR_SET(simd_end_amx)(void);
