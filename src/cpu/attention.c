@@ -140,7 +140,8 @@ static bool are_hidden(const attender *t, int64_t first, int64_t count) {
          values = {t->values.data + (pairs ? first / 2 : first * t->values.pitch), t->values.pitch};
   // Twice the most that a product can be, which leaves room for rounding.
   float bound = set->largest((matrix){t->queries}, 1, job->inner * t->softmax.width, pairs) *
-                set->largest(keys, count, job->inner, pairs) * (float)job->inner * (pairs ? 4 : 2);
+                set->largest(keys, count, job->inner, pairs) *
+                (float)(job->inner * (pairs ? 4 : 2));
   return bound * fabsf(t->softmax.scale) + addend - peak < -enough &&
          isfinite(pairs ? set->largest(values, job->columns, ceil_div(count, 2), true)
                         : set->largest(values, count, job->columns, false));
@@ -348,11 +349,17 @@ void cpu_compile_attention(cpu_kernel *k) {
   a.mask_axes = splits && addend && sym_uses_axis(addend, query) ? addend->axes : 0;
   a.is_affine = splits && !a.mask_axes;
   a.scale = (float)scale;
-  if (a.mask_axes) cpu_compile_values(k, PROGRAM_ITEMS, addend, key, query);
+  sym score = source->value;
+  if (a.mask_axes) {
+    cpu_compile_values(k, PROGRAM_ITEMS, addend, key, query);
+    // Equal products must give equal scores, whether or not their block's mask is level.
+    score =
+        sym_add(sym_mul(sym_result(score->pool, DTYPE_F32, 0), sym_like(score, a.scale)), addend);
+  }
   if (a.is_affine)
     cpu_compile_values(k, PROGRAM_VALUE, addend ? addend : sym_like(source->value, 0), query, key);
   else
-    cpu_compile_values(k, PROGRAM_VALUE, source->value, key, query);
+    cpu_compile_values(k, PROGRAM_VALUE, score, key, query);
   cpu_compile_stores(k);
   k->details = arena_copy(k->sizes->slots.arena, &a, 1, sizeof a);
   k->run = run;

@@ -130,6 +130,17 @@ def test_what_a_mask_cannot_hide_still_counts(
             assert_close(engine.run(call), expected(call), tolerance)
 
 
+def test_equal_scores_stay_equal_across_the_edge_of_a_mask():
+    data = model(
+        "float[T, 8] q, float[8, S] k, float[S, 4] v, float[T, S] m",
+        "s = MatMul(q, k) u = Div(s, root) t = Add(u, m) p = Softmax(t) y = MatMul(p, v)",
+        root=8.944,
+    )
+    mask = np.triu(np.full((300, 300), -np.inf, np.float32), 1)
+    q, k = np.abs(normal(300, 8, scale=1e8)), np.ones((8, 300), np.float32)
+    assert kernels(check(data, [{"q": q, "k": k, "v": normal(300, 4), "m": mask}]))["attention"]
+
+
 VIEWS = {
     "reversed": "{0} = Slice({0}0, minus, before, {1}, minus)",
     "repeated": "{0}1 = Slice({0}0, zero, one, {1}) {0}2 = Shape({0}0) {0} = Expand({0}1, {0}2)",
