@@ -46,6 +46,7 @@ static map_entry *insert(map *m, const void *key, size_t size) {
     larger.entries = NEW(m->arena, map_entry, larger.capacity);
     for (size_t i = 0; i < m->capacity; i++)
       if (m->entries[i].key) *probe(&larger, &m->entries[i]) = m->entries[i];
+    map_let_go(m);
     *m = larger;
   }
   map_entry wanted = keyed(key, size);

@@ -4,7 +4,7 @@
 
 #include "base/arena.h"
 
-// Start with `{.arena = a}`.
+// Start with `{.arena = a}`. Of the copies of one that has entries, only one may be used.
 typedef struct {
   arena *arena;
   struct map_entry *entries;
