@@ -123,7 +123,8 @@ static void multiply(attender *t, matrix a, int64_t step, int64_t rows, int64_t 
 }
 
 // Whether all these keys' weights would be exactly 0, whatever their products, and add nothing.
-static bool are_hidden(const attender *t, int64_t first, int64_t count) {
+static bool are_hidden(const attender *t, matrix keys, matrix values, int64_t first,
+                       int64_t count) {
   const float enough = 100; // below the peak
   const attention_job *job = t->job;
   const simd *set = job->launch->kernel->set;
@@ -136,8 +137,6 @@ static bool are_hidden(const attender *t, int64_t first, int64_t count) {
     addend = t->addends[key] > addend ? t->addends[key] : addend;
   }
   bool pairs = job->math;
-  matrix keys = {t->keys.data + first * t->keys.pitch, t->keys.pitch},
-         values = {t->values.data + (pairs ? first / 2 : first * t->values.pitch), t->values.pitch};
   // Twice the most that a product can be, which leaves room for rounding.
   float bound = set->largest((matrix){t->queries}, 1, job->inner * t->softmax.width, pairs) *
                 set->largest(keys, count, job->inner, pairs) *
@@ -160,11 +159,13 @@ static bool take_addends(attender *t, int64_t first, int64_t count) {
 
 static void attend_keys(attender *t, int64_t first, int64_t count) {
   const attention_job *job = t->job;
-  matrix keys = {t->keys.data + first * t->keys.pitch, t->keys.pitch};
+  matrix keys = {t->keys.data + first * t->keys.pitch, t->keys.pitch},
+         values = {t->values.data + (job->math ? first / 2 : first * t->values.pitch),
+                   t->values.pitch};
   tile_machine *score = &t->worker->machines[PROGRAM_VALUE];
   t->position[job->query_axis + 2] = first;
   bool is_affine = take_addends(t, first, count);
-  if (is_affine && are_hidden(t, first, count)) return;
+  if (is_affine && are_hidden(t, keys, values, first, count)) return;
   const void **masks = t->lines + MOST_LINES;
   line_list of_masks = {masks, masks};
   if (!is_affine)
@@ -173,16 +174,14 @@ static void attend_keys(attender *t, int64_t first, int64_t count) {
            of_masks.end > masks ? &of_masks : &t->wanted);
   if (!is_affine) tile_run(score, t->position, count, t->count, t->scores, t->softmax.width);
   job->launch->kernel->set->weigh(&t->softmax, t->scores, t->addends + first, count);
-  matrix values = {t->values.data + (job->math ? first / 2 : first * t->values.pitch),
-                   job->math ? t->values.pitch : 1};
   if (job->math) {
     int64_t width = t->softmax.width, pairs = pairs_of(job, count);
     memset(t->scores + count * width, 0, (size_t)((2 * pairs - count) * width) * sizeof(float));
     job->launch->kernel->set->pair_weights(t->scores, 2 * pairs, width);
     count = pairs;
   }
-  multiply(t, values, job->math ? 1 : t->values.pitch, job->columns, count, t->scores,
-           t->softmax.sums, true, &t->wanted);
+  multiply(t, (matrix){values.data, job->math ? values.pitch : 1}, job->math ? 1 : values.pitch,
+           job->columns, count, t->scores, t->softmax.sums, true, &t->wanted);
 }
 
 // Sums again with weights of 0, which leaves 0 unless V holds an infinity or a NaN.
@@ -349,17 +348,16 @@ void cpu_compile_attention(cpu_kernel *k) {
   a.mask_axes = splits && addend && sym_uses_axis(addend, query) ? addend->axes : 0;
   a.is_affine = splits && !a.mask_axes;
   a.scale = (float)scale;
-  sym score = source->value;
-  if (a.mask_axes) {
-    cpu_compile_values(k, PROGRAM_ITEMS, addend, key, query);
-    // Equal products must give equal scores, whether or not their block's mask is level.
-    score =
-        sym_add(sym_mul(sym_result(score->pool, DTYPE_F32, 0), sym_like(score, a.scale)), addend);
-  }
-  if (a.is_affine)
+  if (a.is_affine) {
     cpu_compile_values(k, PROGRAM_VALUE, addend ? addend : sym_like(source->value, 0), query, key);
-  else
-    cpu_compile_values(k, PROGRAM_VALUE, score, key, query);
+  } else if (a.mask_axes) {
+    // Equal products must give equal scores, whether or not their block's mask is level.
+    sym scaled = sym_mul(sym_result(addend->pool, DTYPE_F32, 0), sym_like(addend, a.scale));
+    cpu_compile_values(k, PROGRAM_VALUE, sym_add(scaled, addend), key, query);
+    cpu_compile_values(k, PROGRAM_ITEMS, addend, key, query);
+  } else {
+    cpu_compile_values(k, PROGRAM_VALUE, source->value, key, query);
+  }
   cpu_compile_stores(k);
   k->details = arena_copy(k->sizes->slots.arena, &a, 1, sizeof a);
   k->run = run;

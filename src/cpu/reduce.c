@@ -3,11 +3,8 @@
 #include "cpu/reduce.h"
 
 static void add_to(const reduce_job *job, scalar *total, const void *values, int64_t index) {
-  if (job->op == OP_ADD && job->type == DTYPE_F32)
-    total->f += ((const float *)values)[index];
-  else
-    *total = scalar_apply(job->op, job->wide, job->wide,
-                          (scalar[]){*total, dtype_load(job->type, values, index)});
+  *total = scalar_apply(job->op, job->wide, job->wide,
+                        (scalar[]){*total, dtype_load(job->type, values, index)});
 }
 
 // Folds all rows of a block into its first.

@@ -81,14 +81,19 @@ static void clip(int64_t value, int64_t stride, int64_t limit, int64_t count, in
                                    : floor_div(limit - 1 - value, stride) + 1);
 }
 
-void walk_clip(const row_walk *walk, const int64_t *values, int64_t count, int64_t *first,
-               int64_t *end) {
+static void clip_along(const row_walk *walk, int axis, const int64_t *values, int64_t count,
+                       int64_t *first, int64_t *end) {
   const cpu_launch *launch = walk->launch;
   for (int f = 1; f < walk->source->count; f++) {
     const affine_form *bound = &walk->source->forms[f];
-    clip(values[f], walk_stride(launch, bound, column_axis(launch) - 1),
-         launch->sizes[bound->limit_slot].i, count, first, end);
+    clip(values[f], walk_stride(launch, bound, axis), launch->sizes[bound->limit_slot].i, count,
+         first, end);
   }
+}
+
+void walk_clip(const row_walk *walk, const int64_t *values, int64_t count, int64_t *first,
+               int64_t *end) {
+  clip_along(walk, column_axis(walk->launch) - 1, values, count, first, end);
 }
 
 // A row of joined taps, not all of which are inside. It is `steps` on from where the forms have
@@ -135,17 +140,16 @@ void walk_list_lines(const row_walk *walk, const int64_t *position, int64_t coun
   const cpu_launch *launch = walk->launch;
   const row_source *s = walk->source;
   int axis = column_axis(launch) + 1 + s->tap_axes;
-  int64_t origins[MOST_FORMS] = {0}, stride = walk_stride(launch, s->forms, axis);
+  int64_t origins[MOST_FORMS] = {0}, values[MOST_FORMS] = {0},
+          stride = walk_stride(launch, s->forms, axis);
   for (int f = 0; f < s->count; f++) origins[f] = walk_value(launch, &s->forms[f], position);
   for (int64_t tap = 0; tap < walk->taps; tap++, pointers += count) {
-    const int64_t *shifts = walk->shifts + tap * s->count;
-    int64_t first = 0, end = count, address = origins[0] + shifts[0];
-    for (int f = 1; f < s->count; f++)
-      clip(origins[f] + shifts[f], walk_stride(launch, &s->forms[f], axis),
-           launch->sizes[s->forms[f].limit_slot].i, count, &first, &end);
+    for (int f = 0; f < s->count; f++) values[f] = origins[f] + walk->shifts[tap * s->count + f];
+    int64_t first = 0, end = count;
+    clip_along(walk, axis, values, count, &first, &end);
     if (first >= end) first = end = 0;
     for (int64_t at = 0; at < first; at++) pointers[at] = walk->padding;
-    for (int64_t at = first; at < end; at++) pointers[at] = walk->data + (address + at * stride);
+    for (int64_t at = first; at < end; at++) pointers[at] = walk->data + (values[0] + at * stride);
     for (int64_t at = end; at < count; at++) pointers[at] = walk->padding;
   }
 }

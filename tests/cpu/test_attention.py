@@ -61,19 +61,18 @@ def test_scales_and_masks_of_the_keys_alone(score):
     assert found["attention"] == 1 and "softmax" not in found
 
 
-def masked_attention(mask_shape, inner=24):
+def masked_attention(mask_shape):
     return model(
-        f"float[2, 3, T, {inner}] q, float[2, 3, {inner}, S] k, float[2, 3, S, 20] v,"
-        f"float[{mask_shape}] m",
+        f"float[2, 3, T, 24] q, float[2, 3, 24, S] k, float[2, 3, S, 20] v,float[{mask_shape}] m",
         "s = MatMul(q, k) u = Mul(s, scale) t = Add(u, m) p = Softmax(t) y = MatMul(p, v)",
         scale=-0.25,
     )
 
 
-def heads(queries, keys, inner=24):
+def heads(queries, keys):
     return {
-        "q": normal(2, 3, queries, inner),
-        "k": normal(2, 3, inner, keys),
+        "q": normal(2, 3, queries, 24),
+        "k": normal(2, 3, 24, keys),
         "v": normal(2, 3, keys, 20),
     }
 
