@@ -7,7 +7,8 @@ enum {
   PART = 512,
   MOST_SUMS = 96 << 10,
   SHORT_ROW = 32,
-  LEAST_BLOCK_WORK = 1 << 18
+  LEAST_BLOCK_WORK = 1 << 18,
+  FAR_OPERAND = 1 << 20 // more floats than this are not in the second cache
 };
 
 typedef struct {
@@ -102,6 +103,8 @@ static void multiply_block(void *argument, int64_t task, int thread) {
                     epilogue_take_over(&c->epilogue, launch, position, start, end, &block.to);
       if (ends && !stores && job->panel_size >= SHORT_ROW * 64L)
         block.lines = epilogue_lines(launch, w, position, start, end, columns, lines, MOST_LINES);
+      if (ends && panel == job->panels - 1 && job->rows * job->walk.length > FAR_OPERAND)
+        walk_list_next_rows(&job->walk, &block, rows, lines);
       cpu_multiply(c->kernel, &block, rows, next);
       if (ends && !stores)
         epilogue_run(launch, w, c->epilogue.is_flat, position, start, end, columns, held);

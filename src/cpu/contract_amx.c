@@ -42,24 +42,6 @@ static void lay_out(amx_task *t, cpu_layout *layout) {
   t->amx.scratch = cpu_take(layout, amx_scratch_bytes(job->walk.taps, job->walk.length), 1);
 }
 
-// Lists what follows a strip in memory, for each tap that does not run into the next one's rows.
-static int64_t list_next_rows(const amx_task *t, const matrix_block *block, int64_t rows,
-                              int64_t listed) {
-  const cpu_launch *launch = t->job->launch;
-  int64_t stride = walk_stride(launch, t->job->c->a.forms, t->job->column_axis - 1);
-  if (stride < 1 || stride > 2 * block->inner) return listed;
-  uintptr_t span = (uintptr_t)(rows * stride) * sizeof(float), after = 0;
-  for (int64_t tap = block->taps - 1; tap >= 0; tap--) {
-    const float *middle = block->rows[tap * block->tap_pitch + rows / 2];
-    uintptr_t first = (uintptr_t)middle + span / 2;
-    if (middle != t->job->walk.padding && after - first >= span)
-      for (uintptr_t at = first; at < first + span && listed < MOST_LINES; at += 64)
-        t->lines[listed++] = (const void *)at; // NOLINT(performance-no-int-to-ptr): only fetched
-    if (middle != t->job->walk.padding) after = first;
-  }
-  return listed;
-}
-
 // Multiplies and stores the rows from `start` to `end`, for the block's panels.
 static void run_strip(amx_task *t, matrix_block *block, int64_t start, int64_t end, bool is_first) {
   const amx_job *job = t->job;
@@ -70,9 +52,7 @@ static void run_strip(amx_task *t, matrix_block *block, int64_t start, int64_t e
       (destination){{t->sums, width}, epilogue_bias(e, job->launch, t->position, width, t->bias)};
   block->lines = epilogue_lines(job->launch, t->worker, t->position, start, end, columns, t->lines,
                                 MOST_LINES);
-  if (is_first)
-    block->lines.end =
-        t->lines + list_next_rows(t, block, end - start, block->lines.end - t->lines);
+  if (is_first) walk_list_next_rows(&job->walk, block, end - start, t->lines);
   job->c->kernel->multiply[0](block, end - start);
   epilogue_run(job->launch, t->worker, e->is_flat, t->position, start, end, columns, block->to.c);
 }

@@ -15,6 +15,7 @@ static void run_units(void *argument, int64_t task, int thread) {
   const cpu_launch *launch = job->launch;
   const tile_program *program = launch->kernel->programs[PROGRAM_STORES];
   cpu_worker *w = cpu_worker_of(launch, thread);
+  w->machines[PROGRAM_STORES].looks_ahead = program->passes > 1;
   int64_t position[MAX_AXES] = {0}, end = min64((task + 1) * job->grain, job->units);
   for (int64_t unit = task * job->grain, bands; unit < end; unit += bands) {
     if (launch->kernel->source->kind == IR_SCATTER && cpu_must_stop(launch, w)) return;

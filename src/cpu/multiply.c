@@ -30,6 +30,7 @@ void cpu_multiply(const matrix_kernel *kernel, matrix_block *block, int64_t rows
   int64_t row_bytes = (int64_t)sizeof(float) * kernel->width * kernel->terms;
   block->ahead = (const char *)(next ? next : block->panel);
   block->ahead_step = next ? min64(ceil_div(row_bytes, strips), 64) : 0;
+  block->strip_lines = ceil_div(block->lines.end - block->lines.next, strips);
   if (kernel->math == MATRIX_AMX) {
     kernel->multiply[0](block, rows);
     return;

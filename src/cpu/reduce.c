@@ -12,7 +12,7 @@ static void fold_rows(const reduce_job *job, char *block, int64_t rows, int64_t 
                       int64_t pitch) {
   lanes first = {block, 0, -1},
         others = {block + pitch * (int64_t)dtype_size(job->type), pitch, -1};
-  job->fold(first, (lanes[]){first, others}, rows - 1, columns);
+  job->fold(&first, (const lanes *[]){&first, &others}, rows - 1, columns);
 }
 
 // Terms lie along the columns, and results along the rows.

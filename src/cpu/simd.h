@@ -14,7 +14,10 @@ typedef struct {
   int64_t pitch, mask;
 } lanes;
 
-typedef void lanes_function(lanes out, const lanes *in, int64_t rows, int64_t columns);
+// These go by address. A copy would load two fields at once that were stored apart, and so wait
+// until the whole tile before them has been stored.
+typedef void lanes_function(const lanes *result, const lanes *const *operands, int64_t rows,
+                            int64_t columns);
 
 // Cache lines to fetch while a product runs.
 typedef struct {
@@ -66,6 +69,7 @@ typedef struct {
   const char *ahead;
   int64_t ahead_step;
   line_list lines;
+  int64_t strip_lines; // how many of those each strip fetches: a burst would hold up its own loads
   // Only AMX has these. It takes several panels, whose sums lie side by side, and whole multiples
   // of AMX_ROWS in `to`. It has no `step`, `offset`, `second` or clamp.
   int64_t panels;
@@ -136,7 +140,8 @@ typedef struct {
   lanes_function *(*pair)(scalar_op outer, scalar_op inner, bool swapped);
   // Normalises in place. The row has room up to a multiple of LANES.
   void (*normalize)(ir_norm norm, float epsilon, float *row, int64_t length);
-  // Each column's sum, and its squared distances from its mean, summed. Takes whole vectors.
+  // Each column's sum, and its squared distances from its mean, summed. Takes whole vectors, and
+  // starts to fetch as many rows after these.
   void (*moments)(matrix x, int64_t rows, int64_t columns, float *sums, float *spreads);
   // Turns products into weights, relative to the peaks so far, and rescales what has been summed. A
   // score is the product times the scale, plus its row's addend.
@@ -158,6 +163,9 @@ typedef struct {
   void (*window)(const window_block *block, int64_t rows, int64_t columns);
   // Rows have at least LANES floats.
   void (*copy)(matrix to, matrix from, int64_t rows, int64_t columns);
+  // to[k] = from[places[k]], or 0 where the place is not below the limit.
+  void (*gather)(float *to, const float *from, const int64_t *places, uint64_t limit,
+                 int64_t count);
   // `from` has these rows and columns.
   void (*transpose)(matrix to, matrix from, int64_t rows, int64_t columns);
 } simd;

@@ -44,13 +44,17 @@ static void merge_columns(const block *b, const float *values, int64_t rows, int
   for (int64_t c = 0; c < columns; c++) merge(totals + c * step, (double)rows, sums[c], spreads[c]);
 }
 
-static void add_single_items(const block *b, int64_t terms, moments *totals) {
-  const float *values = (const float *)b->values;
-  if (!b->job->launch->kernel->source->reduces_inner) {
-    merge_columns(b, values, terms, b->results, b->pitch, totals, 1);
+static void add_single_items(const block *b, tile_machine *m, const int64_t *position,
+                             int64_t terms, moments *totals) {
+  bool across = b->job->launch->kernel->source->reduces_inner;
+  lanes found = tile_values(m, position, across ? b->results : terms, across ? terms : b->results,
+                            b->values, b->pitch);
+  const float *values = found.data;
+  if (!across) {
+    merge_columns(b, values, terms, b->results, found.pitch, totals, 1);
     return;
   }
-  for (int64_t r = 0; r < b->results; r++, values += b->pitch) {
+  for (int64_t r = 0; r < b->results; r++, values += found.pitch) {
     merge_columns(b, values, terms / LANES, LANES, LANES, totals + r, 0);
     for (int64_t t = terms / LANES * LANES; t < terms; t++) merge(totals + r, 1, values[t], 0);
   }
@@ -65,8 +69,7 @@ static void add_single_block(const block *b, cpu_worker *w, int64_t *position, i
     while (end < b->terms && b->items[end]) end++;
     if (end == first) continue;
     position[axis] = origin + first;
-    evaluate(b, &w->machines[PROGRAM_VALUE], position, end - first, b->values);
-    add_single_items(b, end - first, totals);
+    add_single_items(b, &w->machines[PROGRAM_VALUE], position, end - first, totals);
   }
   position[axis] = origin;
 }

@@ -8,7 +8,7 @@
 #include "cpu/simd.h"
 #include "plan/plan.h"
 
-enum { TILE_ELEMENTS = 1024 };
+enum { TILE_ELEMENTS = 1024, MOST_STREAMS = 4 };
 
 // Which of a tile's two axes a value varies with. One that varies by row alone is held as one row.
 typedef enum { VARIES_NOT, VARIES_BY_COLUMN, VARIES_BY_ROW, VARIES_BY_BOTH } tile_form;
@@ -57,6 +57,10 @@ typedef struct {
   lanes_function *function;
 } tile_step;
 
+static inline bool tile_is_pass(const tile_step *step) {
+  return step->kind == STEP_APPLY && step->form == VARIES_BY_BOTH;
+}
+
 typedef struct {
   int scalar, slot;
 } tile_size;
@@ -69,12 +73,19 @@ typedef struct {
   LIST(tile_step) steps;
   int scalars, registers, slots;
   bool transposes; // some tensor is contiguous down the rows, so tiles should be squarer
+  int passes;      // the operations on a whole tile
 } tile_program;
 
 // Compiles `stores`, and `emitted` if it is not NULL. `combine` merges a store with what is there.
 tile_program *tile_compile(const simd *set, size_table *sizes, int row_axis, int column_axis,
                            const loop_store *stores, int store_count, scalar_op combine,
                            sym emitted);
+
+// Bytes of a tensor that a later tile will load or store.
+typedef struct {
+  const char *start;
+  int64_t size, share, done; // a share is fetched with each pass
+} tile_stream;
 
 // One thread's state for one program.
 typedef struct {
@@ -84,6 +95,8 @@ typedef struct {
   scalar *scalars;
   lanes *registers;
   char *splats, *slots;
+  bool looks_ahead; // set by a caller that goes through large tensors in order
+  tile_stream streams[MOST_STREAMS];
 } tile_machine;
 
 // How much memory, aligned to 64 bytes, a machine needs.
@@ -97,6 +110,10 @@ tile_machine tile_start(const tile_program *program, void *workspace, const scal
 // row.
 void tile_run(tile_machine *m, const int64_t *position, int64_t rows, int64_t columns, void *block,
               int64_t pitch);
+
+// Gives the rows that a program emits: in `block`, or where they lie if it only loads them.
+lanes tile_values(tile_machine *m, const int64_t *position, int64_t rows, int64_t columns,
+                  void *block, int64_t pitch);
 
 // Lists up to `room` of the cache lines that running on that block would load or store.
 int64_t tile_list_lines(tile_machine *m, const int64_t *position, int64_t rows, int64_t columns,

@@ -24,6 +24,7 @@ static tile_form form_of(const compiler *c, sym e) {
 static int add_step(compiler *c, tile_step step) {
   if (step.kind < STEP_STORE)
     step.target = step.kind < STEP_SPLAT ? c->program->scalars++ : c->program->registers++;
+  c->program->passes += tile_is_pass(&step);
   PUSH(c->arena, c->program->steps, step);
   return step.target;
 }

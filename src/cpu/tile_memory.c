@@ -90,29 +90,30 @@ static void load_transposed(const simd *set, dtype stored, lanes out, lanes from
   set->transpose(as_floats(out), as_floats(from), columns, rows);
 }
 
-lanes tile_load(const tile_machine *m, const tile_step *step, lanes out, int64_t rows,
-                int64_t columns) {
+void tile_load(const tile_machine *m, const tile_step *step, lanes *to, int64_t rows,
+               int64_t columns) {
+  if (tile_find_in_place(m, step, rows, columns, to)) return;
+  lanes out = *to;
   const tile_address *a = &step->address;
   const simd *set = m->program->set;
   char *data = m->addresses[step->number];
   uint64_t limit = limit_of(m, a);
   int64_t width = (int64_t)width_of(step->type);
   bool same = step->from == step->type, widens = step->from == DTYPE_BF16;
-  if (tile_find_in_place(m, step, rows, columns, &out)) return out;
   // What lies past a row is computed on, so it must not be a slow subnormal.
   if (columns % LANES) memset(out.data, 0, (size_t)(rows * out.pitch * width));
   lanes found;
   if (widens && find_rows(m, step, rows, columns, &found)) {
     set->widen(as_floats(out), as_bfloats(found), rows, columns);
-    return out;
+    return;
   }
   if (find_whole_vectors(m, step, rows, columns, &found)) {
     set->copy(as_floats(out), as_floats(found), rows, columns);
-    return out;
+    return;
   }
   if (find_transposed(m, step, rows, columns, &found)) {
     load_transposed(set, step->from, out, found, rows, columns);
-    return out;
+    return;
   }
   for (int64_t r = 0; r < rows; r++) {
     row_address from = address_row(m, a, r);
@@ -122,10 +123,11 @@ lanes tile_load(const tile_machine *m, const tile_step *step, lanes out, int64_t
     else if (widens && is_run(from, columns, limit))
       set->widen((matrix){(float *)row}, (bfloat_matrix){(uint16_t *)data + from.start}, 1,
                  columns);
+    else if (step->from == DTYPE_F32 && from.each && from.mask)
+      set->gather((float *)row, (const float *)data, from.each, limit, columns);
     else
       gather(step->from, data, from, limit, columns, row);
   }
-  return out;
 }
 
 void tile_copy_row(char *to, lanes from, dtype type, int64_t row, int64_t columns) {
@@ -192,13 +194,13 @@ static void store_narrowed(const tile_machine *m, const tile_step *step, lanes v
 }
 
 void tile_store(const tile_machine *m, const tile_step *step, int64_t rows, int64_t columns) {
+  if (step->joined && tile_find_in_place(m, step, rows, columns, &(lanes){0})) return;
   lanes values = m->registers[step->args[0]], found;
   char *data = m->addresses[step->number];
   if (step->narrows) {
     store_narrowed(m, step, values, rows, columns);
     return;
   }
-  if (step->joined && tile_find_in_place(m, step, rows, columns, &(lanes){0})) return;
   if (!step->op && values.mask && find_whole_vectors(m, step, rows, columns, &found)) {
     m->program->set->copy(as_floats(found), as_floats(values), rows, columns);
     return;

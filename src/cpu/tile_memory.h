@@ -45,9 +45,9 @@ static inline int64_t address_at(row_address a, int64_t column) {
 // Whole runs of the right type serve as a register where they lie, with no copy.
 bool tile_find_in_place(const tile_machine *m, const tile_step *step, int64_t rows, int64_t columns,
                         lanes *found);
-// Gives `out`, unless the tile serves where it lies.
-lanes tile_load(const tile_machine *m, const tile_step *step, lanes out, int64_t rows,
-                int64_t columns);
+// Fills `to`, or points it at the tile if that serves where it lies.
+void tile_load(const tile_machine *m, const tile_step *step, lanes *to, int64_t rows,
+               int64_t columns);
 void tile_store(const tile_machine *m, const tile_step *step, int64_t rows, int64_t columns);
 void tile_copy_row(char *to, lanes from, dtype type, int64_t row, int64_t columns);
 

@@ -6,10 +6,10 @@ enum { SLOT_BYTES = TILE_ELEMENTS * 8 + 320, SPLAT_BYTES = LANES * 8 };
 
 typedef struct {
   tile_machine *machine;
-  int64_t position[MAX_AXES];
-  int64_t rows, columns;
+  const int64_t *origin; // of the block, in which the tile starts at `row` and `column`
+  int64_t row, column, rows, columns;
   char *block;
-  int64_t block_pitch, block_offset;
+  int64_t block_pitch;
 } tile;
 
 static size_t aligned_size(size_t count, size_t size) {
@@ -55,7 +55,10 @@ static int64_t check(const tile_machine *m, const tile_step *step, int64_t index
 
 static scalar run_scalar_step(const tile *t, const tile_step *step) {
   const tile_machine *m = t->machine;
-  if (step->kind == STEP_POSITION) return (scalar){.i = t->position[step->number]};
+  if (step->kind == STEP_POSITION)
+    return (scalar){.i = t->origin[step->number] +
+                         (step->number == m->program->row_axis ? t->row : 0) +
+                         (step->number == m->program->column_axis ? t->column : 0)};
   scalar a = m->scalars[step->args[0]], b = m->scalars[step->args[1]];
   switch (step->kind) {
   case STEP_ADD: return (scalar){.i = (int64_t)((uint64_t)a.i + (uint64_t)b.i)};
@@ -71,7 +74,8 @@ static scalar run_scalar_step(const tile *t, const tile_step *step) {
 }
 
 static lanes block_of(const tile *t, dtype type) {
-  return (lanes){t->block + t->block_offset * (int64_t)width_of(type), t->block_pitch, -1};
+  int64_t offset = t->row * t->block_pitch + t->column;
+  return (lanes){t->block + offset * (int64_t)width_of(type), t->block_pitch, -1};
 }
 
 static lanes spread(const tile_step *step, const void *by_row, void *data, int64_t rows) {
@@ -113,44 +117,82 @@ static bool selects_all(const tile *t, const tile_step *step) {
   return true;
 }
 
-static lanes run_vector_step(const tile *t, const tile_step *step) {
+static void run_vector_step(const tile *t, const tile_step *step) {
   const tile_machine *m = t->machine;
   int64_t rows = step->form == VARIES_BY_BOTH ? t->rows : 1,
           columns = step->form == VARIES_BY_ROW ? t->rows : t->columns;
-  lanes out = {m->slots + (size_t)step->slot * SLOT_BYTES, round_up(columns, LANES), -1};
+  lanes *registers = m->registers, *out = &registers[step->target];
+  *out = (lanes){m->slots + (size_t)step->slot * SLOT_BYTES, round_up(columns, LANES), -1};
   switch (step->kind) {
-  case STEP_SPLAT: return splat(out.data, step->type, m->scalars[step->args[0]]);
-  case STEP_SPREAD: return spread(step, m->registers[step->args[0]].data, out.data, t->rows);
+  case STEP_SPLAT: *out = splat(out->data, step->type, m->scalars[step->args[0]]); return;
+  case STEP_SPREAD: *out = spread(step, registers[step->args[0]].data, out->data, t->rows); return;
   case STEP_RESULT:
-    out = block_of(t, step->type);
-    out.data = row_of(out, step->type, step->number);
-    return out;
-  case STEP_LOAD: out = tile_load(m, step, out, rows, columns); break;
+    *out = block_of(t, step->type);
+    out->data = row_of(*out, step->type, step->number);
+    return;
+  case STEP_LOAD: tile_load(m, step, out, rows, columns); break;
   case STEP_APPLY:
-    if (selects_all(t, step)) return m->registers[step->args[1]];
+    if (selects_all(t, step)) {
+      *out = registers[step->args[1]];
+      return;
+    }
     if (step->emits)
-      out = block_of(t, step->type);
+      *out = block_of(t, step->type);
     else if (step->joined)
-      tile_find_in_place(m, step + 1, rows, columns, &out);
+      tile_find_in_place(m, step + 1, rows, columns, out);
     step->function(out,
-                   (lanes[]){m->registers[step->args[0]], m->registers[step->args[1]],
-                             m->registers[step->args[2]]},
+                   (const lanes *[]){&registers[step->args[0]], &registers[step->args[1]],
+                                     &registers[step->args[2]]},
                    rows, columns);
     break;
-  default: run_indices(m, step, out, rows, columns);
+  default: run_indices(m, step, *out, rows, columns);
   }
-  if (rows == 1) out.pitch = 0;
-  return out;
+  if (rows == 1) out->pitch = 0;
 }
 
-static void run_tile(const tile *t, bool is_first) {
+// Whether the step loads or stores a whole tile, whose rows are runs that are evenly spaced.
+static bool moves_rows(const tile_machine *m, const tile_step *step) {
+  const tile_address *a = &step->address;
+  return (step->kind == STEP_LOAD || step->kind == STEP_STORE) && step->form == VARIES_BY_BOTH &&
+         a->row_stride >= 0 && m->scalars[a->column_stride].i == 1;
+}
+
+static const char *first_byte(const tile_machine *m, const tile_step *step, int64_t later) {
+  int64_t place = advance(m->scalars[step->address.base].i, 1, later);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie outside the tensor
+  return (const char *)advance((intptr_t)m->addresses[step->number], place,
+                               (int64_t)dtype_size(step->from));
+}
+
+// The hardware fetches ahead only while a tile is being loaded or stored, and then the arithmetic
+// waits. So each pass fetches its share of the tile after the next. Gives the count of streams.
+static int look_ahead(const tile *t, const tile_step *step, int streams) {
   tile_machine *m = t->machine;
+  if (tile_is_pass(step))
+    for (tile_stream *s = m->streams; s < m->streams + MOST_STREAMS; s++) {
+      int64_t end = min64(s->done + s->share, s->size), at = s->done;
+      for (; at < end; at += 64) __builtin_prefetch(s->start + at);
+      s->done = at;
+    }
+  if (streams == MOST_STREAMS || !moves_rows(m, step) ||
+      (t->rows > 1 && m->scalars[step->address.row_stride].i != t->columns))
+    return streams;
+  int64_t count = t->rows * t->columns, size = count * (int64_t)dtype_size(step->from);
+  m->streams[streams] =
+      (tile_stream){first_byte(m, step, 2 * count), size, ceil_div(size, m->program->passes)};
+  return streams + 1;
+}
+
+static void run_tile(const tile *t) {
+  tile_machine *m = t->machine;
+  int streams = 0;
   EACH(step, m->program->steps) {
-    if (step->stays && !is_first) continue;
+    if (step->stays && t->row) continue;
+    if (m->looks_ahead && step->kind >= STEP_APPLY) streams = look_ahead(t, step, streams);
     if (step->kind < STEP_SPLAT)
       m->scalars[step->target] = run_scalar_step(t, step);
     else if (step->kind < STEP_STORE)
-      m->registers[step->target] = run_vector_step(t, step);
+      run_vector_step(t, step);
     else if (step->kind == STEP_STORE)
       tile_store(m, step, t->rows, t->columns);
     else
@@ -163,37 +205,41 @@ static void run_tile(const tile *t, bool is_first) {
 void tile_run(tile_machine *m, const int64_t *position, int64_t rows, int64_t columns, void *block,
               int64_t pitch) {
   if (!rows || !columns || !m->program->steps.count) return;
-  tile t = {m, .block = block, .block_pitch = pitch};
-  memcpy(t.position, position, sizeof t.position);
-  int row_axis = m->program->row_axis, column_axis = m->program->column_axis;
+  tile t = {m, position, .block = block, .block_pitch = pitch};
   int64_t widest = m->program->transposes && rows > 1 ? TILE_ELEMENTS / LANES : TILE_ELEMENTS;
   int64_t width = round_up(ceil_div(columns, ceil_div(columns, widest)), LANES),
           height = TILE_ELEMENTS / width;
-  for (int64_t c = 0; c < columns; c += width)
-    for (int64_t r = 0; r < rows; r += height) {
-      t.position[row_axis] = position[row_axis] + r;
-      t.position[column_axis] = position[column_axis] + c;
-      t.rows = min64(height, rows - r);
-      t.columns = min64(width, columns - c);
-      t.block_offset = r * pitch + c;
-      run_tile(&t, !r);
+  for (t.column = 0; t.column < columns; t.column += width)
+    for (t.row = 0; t.row < rows; t.row += height) {
+      t.rows = min64(height, rows - t.row);
+      t.columns = min64(width, columns - t.column);
+      run_tile(&t);
     }
+}
+
+lanes tile_values(tile_machine *m, const int64_t *position, int64_t rows, int64_t columns,
+                  void *block, int64_t pitch) {
+  tile t = {m, position};
+  const tile_step *step = m->program->steps.items, *last = step + m->program->steps.count - 1;
+  for (; step < last && step->kind < STEP_SPLAT; step++)
+    m->scalars[step->target] = run_scalar_step(&t, step);
+  lanes found = {block, pitch, -1};
+  if (step + 1 != last || !moves_rows(m, step) || last->kind != STEP_EMIT ||
+      !tile_find_in_place(m, step, rows, columns, &found))
+    tile_run(m, position, rows, columns, block, pitch);
+  return found;
 }
 
 int64_t tile_list_lines(tile_machine *m, const int64_t *position, int64_t rows, int64_t columns,
                         const void **lines, int64_t room) {
-  tile t = {m};
-  memcpy(t.position, position, sizeof t.position);
+  tile t = {m, position};
   int64_t count = 0;
   EACH(step, m->program->steps) {
     if (step->kind < STEP_SPLAT) m->scalars[step->target] = run_scalar_step(&t, step);
     const tile_address *a = &step->address;
-    bool moves_data = step->kind == STEP_LOAD || step->kind == STEP_STORE;
-    if (!moves_data || step->form != VARIES_BY_BOTH || a->row_stride < 0 || a->limit >= 0 ||
-        m->scalars[a->column_stride].i != 1)
-      continue;
+    if (!moves_rows(m, step) || a->limit >= 0) continue;
     int64_t width = (int64_t)dtype_size(step->from), pitch = m->scalars[a->row_stride].i * width;
-    const char *first = (const char *)m->addresses[step->number] + m->scalars[a->base].i * width;
+    const char *first = first_byte(m, step, 0);
     for (int64_t at = 0; at < columns * width && count + rows <= room; at += 64, count += rows)
       for (int64_t r = 0; r < rows; r++) lines[count + r] = first + r * pitch + at;
   }

@@ -169,3 +169,23 @@ void walk_list(const row_walk *walk, int64_t *position, int64_t start, int64_t e
     }
   }
 }
+
+// A tap that runs into the rows of the next is left out.
+void walk_list_next_rows(const row_walk *walk, matrix_block *block, int64_t rows,
+                         const void **lines) {
+  const cpu_launch *launch = walk->launch;
+  int64_t listed = block->lines.end - block->lines.next,
+          stride =
+              walk_stride(launch, walk->source->forms, launch->kernel->source->shape.count - 2);
+  if (stride < 1 || stride > 2 * block->inner) return;
+  uintptr_t span = (uintptr_t)(rows * stride) * sizeof(float), after = 0;
+  for (int64_t tap = block->taps - 1; tap >= 0; tap--) {
+    const float *middle = block->rows[tap * block->tap_pitch + rows / 2];
+    uintptr_t first = (uintptr_t)middle + span / 2;
+    if (middle != walk->padding && after - first >= span)
+      for (uintptr_t at = first; at < first + span && listed < MOST_LINES; at += 64)
+        lines[listed++] = (const void *)at; // NOLINT(performance-no-int-to-ptr): only fetched
+    if (middle != walk->padding) after = first;
+  }
+  block->lines = (line_list){lines, lines + listed};
+}

@@ -61,5 +61,8 @@ void walk_list(const row_walk *walk, int64_t *position, int64_t start, int64_t e
 // For each tap, lists `count` rows from `position` on, along the axis that follows the taps.
 void walk_list_lines(const row_walk *walk, const int64_t *position, int64_t count,
                      const float **pointers);
+// Adds to the block's lines, which start at `lines`, what follows its rows in memory.
+void walk_list_next_rows(const row_walk *walk, matrix_block *block, int64_t rows,
+                         const void **lines);
 
 #endif

@@ -180,18 +180,19 @@ static void multiply_panel(block *b, int64_t panel, int64_t channel, float *sums
       ends ? list_stores(b, columns, listed) : (line_list){b->wanted, b->wanted + listed};
   for (int point = 0; point < w->points; point++) {
     matrix held = {sums + point * job->sums_pitch, kernel->width};
-    matrix_block part = {b->pointers,
-                         rows,
-                         taps,
-                         count,
-                         1,
-                         point * job->point_pitch,
-                         weights_at(b, panel, channel) + point * size,
-                         {held},
-                         .lines = wanted};
+    matrix_block part = {
+        b->pointers,
+        rows,
+        taps,
+        count,
+        1,
+        point * job->point_pitch,
+        weights_at(b, panel, channel) + point * size,
+        {held},
+        .lines = {wanted.next, wanted.next + (wanted.end - wanted.next) / (w->points - point)}};
     if (channel) part.to.first = held;
     cpu_multiply(kernel, &part, rows, point + 1 < w->points ? part.panel + size : next);
-    wanted = part.lines;
+    wanted.next = part.lines.next;
   }
   if (ends) finish_panel(b, sums, columns);
 }

@@ -114,6 +114,47 @@ def test_functions_are_within_four_units_in_the_last_place(name):
     np.testing.assert_allclose(actual, expected, rtol=4 * 2**-23, atol=1.2e-38)
 
 
+@pytest.mark.parametrize("name", ["Sin", "Cos"])
+def test_sines_are_accurate_beside_their_zeros_whatever_their_neighbours(name):
+    engine = pliant.load(model("float[N] x", f"y = {name}(x)"), "cpu")
+    x = (np.arange(-83_000, 83_000) * (np.pi / 2)).astype(np.float32)
+    alone = engine.run({"x": x})["y"]
+    np.testing.assert_allclose(alone, FUNCTIONS[name](x.astype(np.float64)), rtol=4 * 2**-23)
+    for neighbour in (2e5, 1e20, np.nan):
+        mixed = np.stack([x, np.full_like(x, neighbour)], 1).ravel()
+        np.testing.assert_array_equal(engine.run({"x": mixed})["y"][::2], alone)
+
+
+@pytest.mark.parametrize("bits", [3, 31, 49, 50, 51, 53, 62])
+def test_remainders_are_exact_beside_multiples_of_every_size(bits):
+    rng = np.random.default_rng(bits)
+    b = (rng.integers(1 << bits, size=4000) >> rng.integers(bits, size=4000)) + 1
+    a = rng.integers(1 << bits, size=4000) // b * b + rng.integers(-1, 2, 4000)
+    a, b = (x * rng.choice([-1, 1], 4000) for x in (a, b))
+    b[::50] = 0
+    engine = pliant.load(model("int64[N] a, int64[N] b", "y = Mod(a, b)"), "cpu")
+    with np.errstate(divide="ignore"):
+        np.testing.assert_array_equal(engine.run({"a": a, "b": b})["y"], a % b)
+
+
+def test_rows_that_a_reshape_has_skewed():
+    data = model(
+        "float[R, C] x, int64[2] shape",
+        "p = Pad(x, pads) r = Reshape(p, shape) y = Neg(r)",
+        pads=np.array([1, 0, 0, 3]),
+    )
+    sizes = [(2, 5), (16, 16), (40, 13), (36, 70), (3, 1500)]
+    calls = [{"x": normal(r, c), "shape": np.array([c + 3, r + 1])} for r, c in sizes]
+    check(data, calls, tolerance=0)
+
+
+def test_elements_whose_indices_are_nearly_in_order():
+    indices = np.arange(200)
+    indices[[20, 21, 47, 64, 199]] = 21, 20, 0, 65, -1
+    data = model("float[N] x, int64[M] i", "y = Gather(x, i)")
+    check(data, [{"x": normal(200), "i": indices[k:]} for k in (0, 5, 190)], tolerance=0)
+
+
 def test_one_plus_erf_is_as_near_as_the_sum_would_be():
     ends = [np.inf, -np.inf, np.nan, 1e30, -1e30, -1000]
     x = np.append(np.linspace(-15, 15, 99_999), ends).astype(np.float32)

@@ -129,15 +129,36 @@ ALWAYS_INLINE float one_plus_erf(float x, bool rough) {
   return x < 0 ? tail : 2 - tail;
 }
 
-// Arguments above this go to the C library.
+// Up to the first, three fused products reduce an angle exactly enough, and up to the second,
+// float64 does. Larger ones go to the C library.
+#if defined(__FMA__) || defined(__aarch64__)
+#define LARGEST_SMALL_ANGLE 0x1p17F
+#else
+#define LARGEST_SMALL_ANGLE 0.0F
+#endif
 #define LARGEST_FAST_ANGLE 1e8F
 
-// sin(x + quarter_turns * pi / 2). The angle is reduced in float64, which keeps it exact enough.
-ALWAYS_INLINE float fast_sine(float x, uint32_t quarter_turns) {
-  double turns = (double)x * M_2_PI, whole = (turns + 0x1.8p52) - 0x1.8p52;
-  float r = (float)((double)x - whole * 1.5707963109016418 - whole * 1.5893254773528196e-8),
-        s = r * r;
-  uint32_t quadrant = (uint32_t)(int32_t)(fabs(whole) < 2e9 ? whole : 0) + quarter_turns;
+// Each splits x into n * pi / 2 + r, and gives the low bits of n.
+ALWAYS_INLINE float reduce_small_angle(float x, uint32_t *n) {
+  if (LARGEST_SMALL_ANGLE == 0) return *n = 0, x;
+  float shifted = fmaf(x, (float)M_2_PI, ROUNDER), whole = shifted - ROUNDER;
+  *n = float_bits(shifted);
+  return fmaf(whole, 1.71512451e-15F, fmaf(whole, 4.37113883e-8F, fmaf(whole, -1.57079637F, x)));
+}
+
+ALWAYS_INLINE float reduce_large_angle(float x, uint32_t *n) {
+  double whole = ((double)x * M_2_PI + 0x1.8p52) - 0x1.8p52;
+  *n = (uint32_t)(int32_t)(fabs(whole) < 2e9 ? whole : 0);
+  return (float)((double)x - whole * 1.5707963109016418 - whole * 1.5893254773528196e-8);
+}
+
+// sin(x + quarter_turns * pi / 2). For a small angle, `may_be_large` changes only the cost.
+ALWAYS_INLINE float fast_sine(float x, uint32_t quarter_turns, bool may_be_large) {
+  uint32_t small_turns, large_turns;
+  float small = reduce_small_angle(x, &small_turns), large = reduce_large_angle(x, &large_turns);
+  bool is_large = may_be_large && fabsf(x) > LARGEST_SMALL_ANGLE;
+  float r = is_large ? large : small, s = r * r;
+  uint32_t quadrant = (is_large ? large_turns : small_turns) + quarter_turns;
   float sine =
       r + r * s * (-1.0F / 6 + s * (1.0F / 120 + s * (-1.0F / 5040 + s * (1.0F / 362880))));
   float cosine =

@@ -43,6 +43,7 @@ ALWAYS_INLINE void add_products(vector sums[][MOST_VECTORS], matrix_block *block
   const vector *b = (const vector *)block->panel;
   const char *ahead = block->ahead;
   const void *const *line = block->lines.next;
+  const void *const *end = line + min64(block->lines.end - line, block->strip_lines);
   int64_t step = block->step * s.terms, last = block->offset + block->inner * block->step - step;
   for (int64_t tap = 0; tap < block->taps; tap++) {
     const float *rows[MOST_ROWS];
@@ -50,9 +51,12 @@ ALWAYS_INLINE void add_products(vector sums[][MOST_VECTORS], matrix_block *block
     int64_t k = block->offset;
     for (; k < last; k += 2 * step, b += 2L * s.vectors, ahead += 2 * block->ahead_step) {
       __builtin_prefetch(ahead, 0, 2);
-      if (line < block->lines.end) __builtin_prefetch(*line++, 0, 2);
+      if (line < end) __builtin_prefetch(*line++, 0, 2);
       add_step(sums, rows, k, b, s);
-      if (s.vectors > 2) __builtin_prefetch(ahead + block->ahead_step, 0, 2);
+      if (s.vectors > 2)
+        __builtin_prefetch(ahead + block->ahead_step, 0, 2);
+      else if (line < end)
+        __builtin_prefetch(*line++, 0, 2);
       add_step(sums, rows, k + step, b + s.vectors, s);
     }
     if (k != last) continue;

@@ -55,3 +55,25 @@ void FOR_SET(simd_transpose)(matrix to, matrix from, int64_t rows, int64_t colum
         transpose_square(target, source, rows);
     }
 }
+
+ALWAYS_INLINE bool are_neighbours(const int64_t *places, uint64_t limit) {
+  uint64_t first = (uint64_t)places[0], apart = 0;
+  if (first >= limit || limit - first < LANES || (uint64_t)places[LANES - 1] != first + LANES - 1)
+    return false;
+#pragma omp simd reduction(| : apart)
+  for (int lane = 0; lane < LANES; lane++)
+    apart |= (uint64_t)places[lane] ^ (first + (uint64_t)lane);
+  return !apart;
+}
+
+// Places that come from a reshape or a roll are mostly neighbours.
+void FOR_SET(simd_gather)(float *to, const float *from, const int64_t *places, uint64_t limit,
+                          int64_t count) {
+  for (; count > 0; count -= LANES, to += LANES, places += LANES) {
+    if (count >= LANES && are_neighbours(places, limit))
+      memcpy(to, from + places[0], LANES * sizeof *to);
+    else
+      for (int64_t k = 0; k < min64(count, LANES); k++)
+        to[k] = (uint64_t)places[k] < limit ? from[places[k]] : 0;
+  }
+}

@@ -2,21 +2,22 @@
 #include "cpu/simd/math.h"
 
 // Operands may be the output, element for element.
-#define LOOP(name, Out, A, B, arity, value)                                           \
-  static void name(lanes out, const lanes *operands, int64_t rows, int64_t columns) { \
-    const lanes in[] = {operands[0], operands[(arity) > 1], operands[(arity) - 1]};   \
-    for (int64_t row = 0; row < rows; row++)                                          \
-      for (int64_t column = 0; column < columns; column += LANES) {                   \
-        const A *as = OPERAND(A, 0);                                                  \
-        const B *bs = OPERAND(B, 1), *cs = OPERAND(B, 2);                             \
-        __typeof__(Out) *results = (Out *)out.data + row * out.pitch + column;        \
-        EACH_LANE(lane) {                                                             \
-          A a = as[lane];                                                             \
-          B b = bs[lane], c = cs[lane];                                               \
-          (void)b, (void)c;                                                           \
-          results[lane] = (Out)(value);                                               \
-        }                                                                             \
-      }                                                                               \
+#define LOOP(name, Out, A, B, arity, value)                                            \
+  LANES_FUNCTION(name) {                                                               \
+    const lanes out = *result,                                                         \
+                in[] = {*operands[0], *operands[(arity) > 1], *operands[(arity) - 1]}; \
+    for (int64_t row = 0; row < rows; row++)                                           \
+      for (int64_t column = 0; column < columns; column += LANES) {                    \
+        const A *as = OPERAND(A, 0);                                                   \
+        const B *bs = OPERAND(B, 1), *cs = OPERAND(B, 2);                              \
+        __typeof__(Out) *results = (Out *)out.data + row * out.pitch + column;         \
+        EACH_LANE(lane) {                                                              \
+          A a = as[lane];                                                              \
+          B b = bs[lane], c = cs[lane];                                                \
+          (void)b, (void)c;                                                            \
+          results[lane] = (Out)(value);                                                \
+        }                                                                              \
+      }                                                                                \
   }
 
 #define F64_LOOP(NAME, arity, value) LOOP(f64_##NAME, double, double, double, arity, value)
@@ -44,33 +45,49 @@ INT_OPS(I64_LOOP)
 #define pow powf
 FLOAT_OPS(F32_LOOP) // NOLINT(performance-type-promotion-in-math-fn): rare ones go through double
 
-LOOP(fast_sin_loop, float, float, float, 1, fast_sine(a, 0))
-LOOP(fast_cos_loop, float, float, float, 1, fast_sine(a, 1))
-
-static bool has_large_angle(const lanes *in, int64_t rows, int64_t columns) {
-  int large = 0;
-  for (int64_t row = 0; row < rows; row++)
-    for (int64_t column = 0; column < columns; column += LANES) {
-      const float *angles = OPERAND(float, 0);
-#pragma omp simd reduction(| : large)
-      for (int lane = 0; lane < LANES; lane++) large |= fabsf(angles[lane]) > LARGEST_FAST_ANGLE;
-    }
-  return large;
+static float largest_angle(const lanes *in, int64_t rows, int64_t columns) {
+  return FOR_SET(simd_largest)((matrix){in->data, in->pitch}, rows,
+                               in->mask ? round_up(columns, LANES) : LANES, false);
 }
 
 // The same element must not get different last bits for having a large neighbour.
-LOOP(any_sin_loop, float, float, float, 1,
-     fabsf(a) > LARGEST_FAST_ANGLE ? sinf(a) : fast_sine(a, 0))
-LOOP(any_cos_loop, float, float, float, 1,
-     fabsf(a) > LARGEST_FAST_ANGLE ? cosf(a) : fast_sine(a, 1))
+#define SINE(name, quarter_turns)                                                      \
+  LOOP(small_##name, float, float, float, 1, fast_sine(a, quarter_turns, false))       \
+  LOOP(large_##name, float, float, float, 1, fast_sine(a, quarter_turns, true))        \
+  LOOP(any_##name, float, float, float, 1,                                             \
+       fabsf(a) > LARGEST_FAST_ANGLE ? name##f(a) : fast_sine(a, quarter_turns, true)) \
+  LANES_FUNCTION(name##_loop) {                                                        \
+    float largest = largest_angle(operands[0], rows, columns);                         \
+    (largest <= LARGEST_SMALL_ANGLE  ? small_##name                                    \
+     : largest <= LARGEST_FAST_ANGLE ? large_##name                                    \
+                                     : any_##name)(result, operands, rows, columns);   \
+  }
+SINE(sin, 0)
+SINE(cos, 1)
 
-static void sin_loop(lanes out, const lanes *in, int64_t rows, int64_t columns) {
-  (has_large_angle(in, rows, columns) ? any_sin_loop : fast_sin_loop)(out, in, rows, columns);
+// Whether all have at most 50 bits. Rounding a quotient of such to float64 can't carry it to the
+// next integer.
+static bool are_small(const lanes *in, int64_t rows, int64_t columns) {
+  int64_t count = in->mask ? round_up(columns, LANES) : LANES;
+  uint64_t bits = 0;
+  for (int64_t row = 0; row < rows; row++) {
+    const uint64_t *values = (const uint64_t *)in->data + row * in->pitch;
+#pragma omp simd reduction(| : bits)
+    for (int64_t at = 0; at < count; at++) bits |= values[at] + (1ULL << 50);
+  }
+  return !(bits >> 51);
 }
 
-static void cos_loop(lanes out, const lanes *in, int64_t rows, int64_t columns) {
-  (has_large_angle(in, rows, columns) ? any_cos_loop : fast_cos_loop)(out, in, rows, columns);
-}
+// No instruction set divides vectors of integers.
+#define DIVISION(NAME, value)                                                                    \
+  LOOP(small_##NAME, int64_t, int64_t, int64_t, 2, b ? (value) : 0)                              \
+  LANES_FUNCTION(NAME##_loop) {                                                                  \
+    bool small = are_small(operands[0], rows, columns) && are_small(operands[1], rows, columns); \
+    (small ? small_##NAME : i64_##NAME)(result, operands, rows, columns);                        \
+  }
+// Without the sum, GCC makes one scalar operation of the rounding and the cast.
+DIVISION(FLOOR_DIV, __builtin_floor((double)a / (double)b) + 0.0)
+DIVISION(FLOOR_MOD, (double)a - __builtin_floor((double)a / (double)b) * (double)b)
 
 LOOP(rough_sin_loop, float, float, float, 1, rough_sine(a, 0))
 LOOP(rough_cos_loop, float, float, float, 1, rough_sine(a, 0.5F))
@@ -112,5 +129,7 @@ lanes_function *FOR_SET(simd_operation)(scalar_op op, dtype from, dtype to) {
   if (op == OP_CAST) return from == DTYPE_F32 ? f32_to_i64 : f64_to_i64;
   if (from == DTYPE_F32 && (op == OP_SIN || op == OP_COS))
     return op == OP_SIN ? sin_loop : cos_loop;
+  if (op == OP_FLOOR_DIV || op == OP_FLOOR_MOD)
+    return op == OP_FLOOR_DIV ? FLOOR_DIV_loop : FLOOR_MOD_loop;
   return (from == DTYPE_F32 ? f32 : from == DTYPE_F64 ? f64 : i64)[op];
 }

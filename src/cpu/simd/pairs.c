@@ -14,17 +14,17 @@ ALWAYS_INLINE vector do_MIN(vector a, vector b) {
 #define INNERS(X, outer) X(outer, ADD) X(outer, SUB) X(outer, MUL) X(outer, MAX)
 #define PAIRS(X) INNERS(X, ADD) INNERS(X, SUB) INNERS(X, MUL) INNERS(X, MAX) INNERS(X, MIN)
 
-#define VECTOR_LOOP(name, value)                                                      \
-  static void name(lanes out, const lanes *operands, int64_t rows, int64_t columns) { \
-    const lanes in[] = {operands[0], operands[1], operands[2]};                       \
-    for (int64_t row = 0; row < rows; row++)                                          \
-      for (int64_t column = 0; column < columns; column += LANES)                     \
-        UNROLLED(int at = 0; at < LANES / WIDTH; at++) {                              \
-          vector a = ((const vector *)OPERAND(float, 0))[at],                         \
-                 b = ((const vector *)OPERAND(float, 1))[at],                         \
-                 c = ((const vector *)OPERAND(float, 2))[at];                         \
-          ((vector *)((float *)out.data + row * out.pitch + column))[at] = (value);   \
-        }                                                                             \
+#define VECTOR_LOOP(name, value)                                                    \
+  LANES_FUNCTION(name) {                                                            \
+    const lanes out = *result, in[] = {*operands[0], *operands[1], *operands[2]};   \
+    for (int64_t row = 0; row < rows; row++)                                        \
+      for (int64_t column = 0; column < columns; column += LANES)                   \
+        UNROLLED(int at = 0; at < LANES / WIDTH; at++) {                            \
+          vector a = ((const vector *)OPERAND(float, 0))[at],                       \
+                 b = ((const vector *)OPERAND(float, 1))[at],                       \
+                 c = ((const vector *)OPERAND(float, 2))[at];                       \
+          ((vector *)((float *)out.data + row * out.pitch + column))[at] = (value); \
+        }                                                                           \
   }
 
 #define DEFINE(outer, inner)                                    \

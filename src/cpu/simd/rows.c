@@ -78,6 +78,7 @@ ALWAYS_INLINE void moments(matrix x, int64_t rows, int count, vector *sums, vect
     UNROLLED(int v = 0; v < count; v++) {
       vector distance = ((const vector *)(x.data + r * x.pitch))[v] - mean[v];
       spread[v] += distance * distance;
+      __builtin_prefetch(x.data + (rows + r) * x.pitch + (ptrdiff_t)v * WIDTH, 0, 2);
     }
   UNROLLED(int v = 0; v < count; v++) sums[v] = sum[v], spreads[v] = spread[v];
 }

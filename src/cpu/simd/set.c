@@ -22,4 +22,5 @@ const simd FOR_SET(simd) = {QUOTE(SIMD_SET),
                             FOR_SET(simd_mixer),
                             FOR_SET(simd_window),
                             FOR_SET(simd_copy),
+                            FOR_SET(simd_gather),
                             FOR_SET(simd_transpose)};

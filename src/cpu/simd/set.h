@@ -53,7 +53,9 @@ ALWAYS_INLINE vector vector_widen(const uint16_t *from) {
 #endif
 }
 
-// In a lanes_function: where operand k has the run at `row` and `column`.
+#define LANES_FUNCTION(name) \
+  static void name(const lanes *result, const lanes *const *operands, int64_t rows, int64_t columns)
+// Where in[k] has the run at `row` and `column`.
 #define OPERAND(T, k) ((const T *)in[k].data + row * in[k].pitch + (column & in[k].mask))
 
 lanes_function *FOR_SET(simd_operation)(scalar_op op, dtype from, dtype to);
@@ -75,6 +77,8 @@ void FOR_SET(simd_pair_rows)(float *to, bfloat_matrix from, int64_t rows, int64_
 mixer *FOR_SET(simd_mixer)(int outputs, int count);
 void FOR_SET(simd_window)(const window_block *block, int64_t rows, int64_t columns);
 void FOR_SET(simd_copy)(matrix to, matrix from, int64_t rows, int64_t columns);
+void FOR_SET(simd_gather)(float *to, const float *from, const int64_t *places, uint64_t limit,
+                          int64_t count);
 void FOR_SET(simd_transpose)(matrix to, matrix from, int64_t rows, int64_t columns);
 
 #endif
