@@ -77,8 +77,9 @@ PyObject *enqueue(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 PyObject *wait_for_context(PyObject *Py_UNUSED(module), PyObject *capsule) {
-  pliant_context *context = PyCapsule_GetPointer(capsule, "context");
-  if (!context) return NULL;
+  pliant_context *context;
+  const pliant_engine_info *info;
+  if (!to_context(capsule, &context, &info)) return NULL;
   PyThreadState *thread = PyEval_SaveThread();
   pliant_status *status = pliant_context_wait(context);
   PyEval_RestoreThread(thread);

@@ -34,8 +34,19 @@ bool from_shape(PyObject *shape, pliant_tensor *t);
 pliant_tensor *read_inputs(PyObject *inputs, const pliant_engine_info *i, int spare);
 // A tuple, with None for what is not known.
 PyObject *to_shape(const pliant_tensor *t);
-// Takes over `*data`.
-PyObject *to_array(const pliant_tensor *t, void **data);
+// Takes over `owner`, which keeps the data alive.
+PyObject *to_array(const pliant_tensor *t, PyObject *owner);
+
+// outputs.c
+typedef struct spare_blocks spare_blocks;
+spare_blocks *spares_new(int outputs);
+void spares_close(spare_blocks *s);
+// A block that an earlier array of this output has let go of, or NULL.
+void *spares_take(spare_blocks *s, int output);
+// `old` if it fits, and else a new block, or NULL. It needs no GIL, and sets no exception.
+void *output_memory(void *old, size_t size);
+// Takes over `*block`.
+PyObject *output_owner(spare_blocks *s, int output, void **block);
 
 // engine.c
 int to_engine(PyObject *capsule, void *result);

@@ -4,30 +4,48 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+typedef struct {
+  pliant_context *context;
+  spare_blocks *spares;
+} held_context;
+
+static void free_held(held_context *held) {
+  pliant_context_free(held->context);
+  if (held->spares) spares_close(held->spares);
+  free(held);
+}
+
 static void free_context(PyObject *capsule) {
-  pliant_context_free(PyCapsule_GetPointer(capsule, "context"));
+  free_held(PyCapsule_GetPointer(capsule, "context"));
   Py_XDECREF(PyCapsule_GetContext(capsule));
 }
 
 PyObject *new_context(PyObject *Py_UNUSED(module), PyObject *capsule) {
   pliant_engine *engine;
-  pliant_context *context;
   if (!to_engine(capsule, &engine)) return NULL;
-  pliant_status *status = pliant_context_create(engine, &context);
-  if (status) return raise_status(status);
-  PyObject *result = PyCapsule_New(context, "context", free_context);
-  if (result) PyCapsule_SetContext(result, Py_NewRef(capsule));
+  held_context *held = calloc(1, sizeof *held);
+  if (!held) return PyErr_NoMemory();
+  pliant_status *status = pliant_context_create(engine, &held->context);
+  if (status)
+    raise_status(status);
+  else
+    held->spares = spares_new(pliant_engine_get_info(engine)->output_count);
+  PyObject *result = held->spares ? PyCapsule_New(held, "context", free_context) : NULL;
+  if (result)
+    PyCapsule_SetContext(result, Py_NewRef(capsule));
+  else
+    free_held(held);
   return result;
 }
 
 bool to_context(PyObject *capsule, pliant_context **context, const pliant_engine_info **info) {
   pliant_engine *engine;
-  *context = PyCapsule_GetPointer(capsule, "context");
-  if (!*context || !to_engine(PyCapsule_GetContext(capsule), &engine)) return false;
+  const held_context *held = PyCapsule_GetPointer(capsule, "context");
+  if (!held || !to_engine(PyCapsule_GetContext(capsule), &engine)) return false;
+  *context = held->context;
   *info = pliant_engine_get_info(engine);
   return true;
 }
@@ -69,25 +87,20 @@ static const pliant_tensor *run_without_gil(call *c) {
 
 // Called with no GIL. The memory later becomes an array's own.
 static void *allocate_output(void *user, int output, size_t size) {
-  const size_t HUGE_PAGE = 2 << 20;
   const call *c = user;
   pliant_tensor *held = c->tensors + c->input_count + output;
-  free(held->data);
-  held->data = malloc(size + 1);
-  // As NumPy does. Threads that first touch many small pages wait for each other.
-  size_t skipped = -(uintptr_t)held->data % HUGE_PAGE;
-  if (held->data && size >= 2 * HUGE_PAGE)
-    madvise((char *)held->data + skipped, size - skipped, MADV_HUGEPAGE);
-  return held->data;
+  return held->data = output_memory(held->data, size);
 }
 
-static PyObject *run_into_arrays(call *c) {
+static PyObject *run_into_arrays(call *c, spare_blocks *spares) {
   pliant_tensor *held = c->tensors + c->input_count;
+  for (int k = 0; k < c->info->output_count; k++) held[k].data = spares_take(spares, k);
   c->options.allocate = allocate_output;
   const pliant_tensor *outputs = run_without_gil(c);
   PyObject *result = outputs ? PyList_New(c->info->output_count) : NULL;
   for (int k = 0; k < c->info->output_count; k++) {
-    PyObject *array = result ? to_array(&outputs[k], &held[k].data) : NULL;
+    PyObject *owner = result ? output_owner(spares, k, &held[k].data) : NULL;
+    PyObject *array = owner ? to_array(&outputs[k], owner) : NULL;
     if (!array || PyList_SetItem(result, k, array)) Py_CLEAR(result);
     free(held[k].data);
   }
@@ -166,7 +179,8 @@ PyObject *run_context(PyObject *Py_UNUSED(module), PyObject *args) {
   c.options.should_stop = should_stop;
   c.tensors = read_inputs(inputs, c.info, c.info->output_count);
   if (!c.tensors) return NULL;
-  PyObject *result = c.allocate == Py_None ? run_into_arrays(&c) : run_into_given(&c);
+  const held_context *held = PyCapsule_GetPointer(capsule, "context");
+  PyObject *result = c.allocate == Py_None ? run_into_arrays(&c, held->spares) : run_into_given(&c);
   free(c.tensors);
   return result;
 }

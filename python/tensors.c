@@ -126,14 +126,9 @@ PyObject *to_shape(const pliant_tensor *t) {
   return shape;
 }
 
-static void free_data(PyObject *capsule) { free(PyCapsule_GetPointer(capsule, NULL)); }
-
-PyObject *to_array(const pliant_tensor *t, void **data) {
+PyObject *to_array(const pliant_tensor *t, PyObject *owner) {
   int k = 0;
   while (TYPES[k].type != t->type) k++;
-  PyObject *owner = PyCapsule_New(*data, NULL, free_data);
-  if (!owner) return NULL;
-  *data = NULL;
   PyObject *array =
       PyArray_SimpleNewFromData(t->rank, (npy_intp *)t->shape, TYPES[k].numpy, t->data);
   if (!array) Py_DECREF(owner);
