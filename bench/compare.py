@@ -149,25 +149,36 @@ def new_shapes(cases: dict[str, Case], options: Any) -> Iterator[Row]:
             yield [name, str(threads), f"{statistics.median(ratios):.2f}"]
 
 
-def _peak_and_time(runtime: str, name: str, size: Size, threads: int) -> tuple[float, float]:
+def _peak(runtime: str, name: str, size: Size, threads: int) -> float:
     case = CASES[name]
     run, inputs = RUNTIMES[runtime](case.path(), threads, "fp32"), case.inputs(size)
-    took = min(milliseconds(run, inputs) for _ in range(2))
-    peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
-    return int(peak) / 1024, took
+    for _ in range(2):
+        run(inputs)
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
-def in_new_process(runtime: str, name: str, size: Size, options: Any) -> tuple[float, float]:
-    """The peak resident size in MiB, and a run's milliseconds."""
+def peak_memory(runtime: str, name: str, size: Size, options: Any) -> float:
+    """The peak resident size of a new process, in MiB."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_peak_and_time, runtime, name, size, options.threads[-1]).result()
+        return process.submit(_peak, runtime, name, size, options.threads[-1]).result()
 
 
 def memory(cases: dict[str, Case], options: Any) -> Iterator[Row]:
     yield ["model", "pliant, MiB", "onnxruntime, MiB"]
     for name, case in cases.items():
-        peaks = [in_new_process(n, name, case.size, options)[0] for n in ("pliant", "onnxruntime")]
+        peaks = [peak_memory(n, name, case.size, options) for n in ("pliant", "onnxruntime")]
         yield [name, *(f"{peak:.0f}" for peak in peaks)]
+
+
+def _slowdown(case: Case, longer: Size, threads: int) -> float:
+    """Ten usual calls are timed in turn with each long one, so that noise falls on both alike."""
+    run = RUNTIMES["pliant"](case.path(), threads, "fp32")
+    usual, long = case.inputs(case.size), case.inputs(longer)
+    run(long)
+    return statistics.median(
+        milliseconds(run, long) / statistics.mean(milliseconds(run, usual) for _ in range(10))
+        for _ in range(ROUNDS)
+    )
 
 
 def growth(cases: dict[str, Case], options: Any) -> Iterator[Row]:
@@ -175,10 +186,15 @@ def growth(cases: dict[str, Case], options: Any) -> Iterator[Row]:
     for name, case in cases.items():
         if case.longer:
             usual, longer = (
-                in_new_process("pliant", name, size, options) for size in (case.size, case.longer)
+                peak_memory("pliant", name, size, options) for size in (case.size, case.longer)
             )
-            ratios = (f"{longer[k] / usual[k]:.1f}" for k in (1, 0))
-            yield [name, "x".join(map(str, case.longer)), *ratios]
+            slowdown = _slowdown(case, case.longer, options.threads[-1])
+            yield [
+                name,
+                "x".join(map(str, case.longer)),
+                f"{slowdown:.2f}",
+                f"{longer / usual:.1f}",
+            ]
 
 
 def limits(_cases: dict[str, Case], _options: Any) -> Iterator[Row]:
