@@ -43,7 +43,7 @@ ALWAYS_INLINE void add_products(vector sums[][MOST_VECTORS], matrix_block *block
   const vector *b = (const vector *)block->panel;
   const char *ahead = block->ahead;
   const void *const *line = block->lines.next;
-  const void *const *end = line + min64(block->lines.end - line, block->strip_lines);
+  const void *const *end = line ? line + min64(block->lines.end - line, block->strip_lines) : NULL;
   int64_t step = block->step * s.terms, last = block->offset + block->inner * block->step - step;
   for (int64_t tap = 0; tap < block->taps; tap++) {
     const float *rows[MOST_ROWS];
