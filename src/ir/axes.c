@@ -80,15 +80,37 @@ static sym tracked_element(const ir_node *x, const ir_axes *index, int64_t size)
   return x->elements[flat->value.i >= 0 && flat->value.i < size ? flat->value.i : 0];
 }
 
+// A few maps back, an index may turn out to be known, as NonZero's is on an axis of size 1.
+static bool may_fail(sym check) {
+  sym index = check->args[0];
+  for (int k = 0; k < 8 && index->kind == SYM_LOAD && ir_source(index)->kind == IR_MAP; k++) {
+    ir_axes place = ir_load_index(index);
+    index = ir_expand(ir_source(index), &place);
+  }
+  return !sym_proves_within(index, check->args[1]);
+}
+
+bool ir_drops_checks(sym value, const ir_axes *index) {
+  for (int k = 0; k < index->count; k++) {
+    if (!(index->at[k]->flags & SYM_HAS_CHECK)) continue;
+    sym_list checks = {0};
+    sym_collect(value, SYM_CHECK, &checks);
+    int kept = checks.count;
+    sym_collect(index->at[k], SYM_CHECK, &checks);
+    for (; kept < checks.count; kept++)
+      if (may_fail(checks.items[kept])) return true;
+  }
+  return false;
+}
+
 sym ir_at(ir_node *x, const ir_axes *index) {
   int64_t size = ir_static_size(&x->shape);
   if (size == 0) return sym_constant(x->graph->module->pool, x->type, (scalar){0});
-  sym element = x->elements ? tracked_element(x, index, size) : NULL;
-  if (element) return element;
-  if (x->kind == IR_MAP && !(x->exprs.items[0]->flags & (SYM_HAS_DATA | SYM_HAS_CHECK)) &&
+  sym known = x->elements ? tracked_element(x, index, size) : NULL;
+  if (!known && x->kind == IR_MAP && !(x->exprs.items[0]->flags & (SYM_HAS_DATA | SYM_HAS_CHECK)) &&
       sym_cost(x->exprs.items[0]) <= CHEAP)
-    return ir_expand(x, index);
-  return ir_load(x, index);
+    known = ir_expand(x, index);
+  return known && !ir_drops_checks(known, index) ? known : ir_load(x, index);
 }
 
 static sym is_inside(const ir_node *x, const ir_axes *index) {

@@ -142,6 +142,8 @@ sym ir_load(ir_node *x, const ir_axes *index);
 sym ir_at(ir_node *x, const ir_axes *index);
 // The same, or `fill` outside x.
 sym ir_at_padded(ir_node *x, const ir_axes *index, sym fill);
+// Whether `value`, put for a load at `index`, would leave an index from data unchecked.
+bool ir_drops_checks(sym value, const ir_axes *index);
 // The value of a map with `index` put in for its axes.
 sym ir_expand(const ir_node *x, const ir_axes *index);
 

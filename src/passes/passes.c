@@ -98,7 +98,8 @@ static sym inline_rule(sym_rewriter *rewriter, sym e) {
   ir_node *x = ir_source(e);
   ir_axes index = ir_load_index(sym_rewriter_descend(rewriter, e));
   if (x->kind != IR_MAP || !in->wanted(e, in->argument)) return ir_at(x, &index);
-  return sym_substitute(sym_rewriter_run(rewriter, x->exprs.items[0]), index.at);
+  sym value = sym_substitute(sym_rewriter_run(rewriter, x->exprs.items[0]), index.at);
+  return ir_drops_checks(value, &index) ? ir_load(x, &index) : value;
 }
 
 sym pass_inline(sym e, bool (*wanted)(sym load, void *argument), void *argument) {

@@ -94,6 +94,33 @@ def test_an_index_out_of_range_is_an_error_and_not_a_stray_read(device, bad):
     np.testing.assert_array_equal(engine.run({"ids": [9, -10]})["y"], normal(10, 8)[[9, 0]])
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "e = Expand(x, n) y = Gather(e, i)",
+        "e = Expand(x, n) a = Abs(e) y = Gather(a, i)",
+        "e = Expand(x, n) g = GatherElements(e, i) y = ReduceSum(g)",
+        "e = Tile(x, n) y = Gather(e, i)",
+        "e = ConstantOfShape<value = float[1] {1}>(n) y = Gather(e, i)",
+        "y = Gather(ones, i)",
+    ],
+)
+def test_an_index_is_checked_even_where_every_element_is_alike(device, body):
+    data = model("float[1] x, int64[1] n, int64[M] i", body, ones=np.ones(5, np.float32))
+    engine, inputs = pliant.load(data, device), {"x": [1], "n": [5]}
+    with pytest.raises(pliant.Error, match="i holds an index that is out of range"):
+        engine.run(inputs | {"i": [5]})
+    assert engine.run(inputs | {"i": [-5]})["y"].tolist() == [1]
+
+
+def test_an_index_is_checked_on_an_axis_that_a_view_adds(device):
+    data = model("float[N] x, int64 i", "u = Unsqueeze(x, zero) y = Gather(u, i)", zero=[0])
+    engine = pliant.load(data, device)
+    with pytest.raises(pliant.Error, match="i holds an index that is out of range"):
+        engine.run({"x": [3, 4], "i": 1})
+    assert engine.run({"x": [3, 4], "i": -1})["y"].tolist() == [3, 4]
+
+
 def test_a_size_from_data_that_does_not_fit_names_its_inputs(device):
     engine = pliant.load(
         model(
