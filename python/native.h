@@ -41,10 +41,8 @@ PyObject *to_array(const pliant_tensor *t, PyObject *owner);
 typedef struct spare_blocks spare_blocks;
 spare_blocks *spares_new(int outputs);
 void spares_close(spare_blocks *s);
-// A block that an earlier array of this output has let go of, or NULL.
-void *spares_take(spare_blocks *s, int output);
-// `old` if it fits, and else a new block, or NULL. It needs no GIL, and sets no exception.
-void *output_memory(void *old, size_t size);
+// A spare block or a new one, or NULL. It needs no GIL, and sets no exception.
+void *output_memory(spare_blocks *s, int output, size_t size);
 // Takes over `*block`.
 PyObject *output_owner(spare_blocks *s, int output, void **block);
 

@@ -4,6 +4,7 @@
 #include "native.h"
 
 #include <malloc.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -11,10 +12,10 @@ enum { HUGE_PAGE = 2 << 20, LARGE = 32 << 20 };
 
 typedef struct {
   spare_blocks *home;
-  void *block;
+  _Atomic(void *) block;
 } spare;
 
-// Guarded by the GIL.
+// All but the blocks are guarded by the GIL.
 struct spare_blocks {
   Py_ssize_t holders; // the context, and each large array
   int count;          // 0 once the context has gone
@@ -34,13 +35,8 @@ void spares_close(spare_blocks *s) {
   if (!--s->holders) free(s);
 }
 
-void *spares_take(spare_blocks *s, int output) {
-  void *block = s->each[output].block;
-  s->each[output].block = NULL;
-  return block;
-}
-
-void *output_memory(void *old, size_t size) {
+void *output_memory(spare_blocks *s, int output, size_t size) {
+  void *old = size >= LARGE ? atomic_exchange(&s->each[output].block, NULL) : NULL;
   size_t room = malloc_usable_size(old);
   if (size < room && room <= size + size / 4) return old;
   free(old);
@@ -54,10 +50,7 @@ void *output_memory(void *old, size_t size) {
 static void let_go(PyObject *owner) {
   spare *place = PyCapsule_GetContext(owner);
   void *block = PyCapsule_GetPointer(owner, NULL);
-  if (place && place->home->count && !place->block)
-    place->block = block;
-  else
-    free(block);
+  free(place && place->home->count ? atomic_exchange(&place->block, block) : block);
   if (place && !--place->home->holders) free(place->home);
 }
 

@@ -70,6 +70,7 @@ typedef struct {
   pliant_tensor *tensors; // the inputs, then room for the outputs
   int input_count;
   pliant_run_options options;
+  spare_blocks *spares;
   // For outputs in the caller's memory:
   PyObject *allocate, *expose;
   PyObject *results, *views; // lists of what those two returned for each output
@@ -89,17 +90,17 @@ static const pliant_tensor *run_without_gil(call *c) {
 static void *allocate_output(void *user, int output, size_t size) {
   const call *c = user;
   pliant_tensor *held = c->tensors + c->input_count + output;
-  return held->data = output_memory(held->data, size);
+  free(held->data);
+  return held->data = output_memory(c->spares, output, size);
 }
 
-static PyObject *run_into_arrays(call *c, spare_blocks *spares) {
+static PyObject *run_into_arrays(call *c) {
   pliant_tensor *held = c->tensors + c->input_count;
-  for (int k = 0; k < c->info->output_count; k++) held[k].data = spares_take(spares, k);
   c->options.allocate = allocate_output;
   const pliant_tensor *outputs = run_without_gil(c);
   PyObject *result = outputs ? PyList_New(c->info->output_count) : NULL;
   for (int k = 0; k < c->info->output_count; k++) {
-    PyObject *owner = result ? output_owner(spares, k, &held[k].data) : NULL;
+    PyObject *owner = result ? output_owner(c->spares, k, &held[k].data) : NULL;
     PyObject *array = owner ? to_array(&outputs[k], owner) : NULL;
     if (!array || PyList_SetItem(result, k, array)) Py_CLEAR(result);
     free(held[k].data);
@@ -179,8 +180,8 @@ PyObject *run_context(PyObject *Py_UNUSED(module), PyObject *args) {
   c.options.should_stop = should_stop;
   c.tensors = read_inputs(inputs, c.info, c.info->output_count);
   if (!c.tensors) return NULL;
-  const held_context *held = PyCapsule_GetPointer(capsule, "context");
-  PyObject *result = c.allocate == Py_None ? run_into_arrays(&c, held->spares) : run_into_given(&c);
+  c.spares = ((const held_context *)PyCapsule_GetPointer(capsule, "context"))->spares;
+  PyObject *result = c.allocate == Py_None ? run_into_arrays(&c) : run_into_given(&c);
   free(c.tensors);
   return result;
 }

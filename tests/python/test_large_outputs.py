@@ -25,6 +25,7 @@ def test_a_loop_that_holds_its_last_result_touches_no_new_pages():
         y = filled(engine, value, COUNT - value)
         faults.append(resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before)
         assert y.size == COUNT - value and (y == value).all()
+        filled(engine, 0, 3)
     assert min(faults[2:]) < y.nbytes >> 21  # fewer than its huge pages
 
 
@@ -39,7 +40,7 @@ def test_a_view_keeps_its_values_through_later_runs_and_after_the_engine():
     assert all((view == value).all() for value, view in enumerate(views))
 
 
-def test_one_block_is_kept_until_the_size_changes_or_the_engine_goes():
+def test_one_block_is_kept_until_the_engine_goes():
     start = heap_bytes()
 
     def blocks():
@@ -50,7 +51,8 @@ def test_one_block_is_kept_until_the_size_changes_or_the_engine_goes():
     arrays = [filled(engine, value) for value in range(3)]
     arrays.clear()
     assert blocks() == 1
-    assert filled(engine, 1, 3).tolist() == [1, 1, 1] and blocks() == 0
+    assert filled(engine, 1, 3).tolist() == [1, 1, 1] and blocks() == 1
+    assert filled(engine, 1, 2 * COUNT).size == 2 * COUNT and blocks() == 2
     arrays = [filled(engine, value) for value in range(2)]
     arrays.pop()
     del engine
