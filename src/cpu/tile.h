@@ -95,7 +95,7 @@ typedef struct {
   scalar *scalars;
   lanes *registers;
   char *splats, *slots;
-  bool looks_ahead; // set by a caller that goes through large tensors in order
+  bool looks_ahead; // set by a caller that goes through its tensors in order
   tile_stream streams[MOST_STREAMS];
 } tile_machine;
 

@@ -71,6 +71,12 @@ sym ir_expand(const ir_node *x, const ir_axes *index) {
   return sym_substitute(x->exprs.items[0], index->at);
 }
 
+sym ir_one_level(sym e) {
+  if (e->kind != SYM_LOAD || ir_source(e)->kind != IR_MAP) return e;
+  ir_axes index = ir_load_index(e);
+  return ir_expand(ir_source(e), &index);
+}
+
 static sym tracked_element(const ir_node *x, const ir_axes *index, int64_t size) {
   bool all_equal = true;
   for (int64_t k = 1; k < size; k++) all_equal &= x->elements[k] == x->elements[0];
@@ -83,10 +89,7 @@ static sym tracked_element(const ir_node *x, const ir_axes *index, int64_t size)
 // A few maps back, an index may turn out to be known, as NonZero's is on an axis of size 1.
 static bool may_fail(sym check) {
   sym index = check->args[0];
-  for (int k = 0; k < 8 && index->kind == SYM_LOAD && ir_source(index)->kind == IR_MAP; k++) {
-    ir_axes place = ir_load_index(index);
-    index = ir_expand(ir_source(index), &place);
-  }
+  for (int k = 0; k < 8; k++) index = ir_one_level(index);
   return !sym_proves_within(index, check->args[1]);
 }
 

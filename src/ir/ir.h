@@ -146,6 +146,8 @@ sym ir_at_padded(ir_node *x, const ir_axes *index, sym fill);
 bool ir_drops_checks(sym value, const ir_axes *index);
 // The value of a map with `index` put in for its axes.
 sym ir_expand(const ir_node *x, const ir_axes *index);
+// If e is a load of a map, the map's value there. Else e.
+sym ir_one_level(sym e);
 
 // Builders. Each may return an existing node that has the same value.
 ir_node *ir_add(ir_graph *g, ir_node node);

@@ -67,7 +67,7 @@ static sym open_mask(sym_rewriter *rewriter, sym e) {
   if ((e->axes & opener->both) != opener->both || !(e->flags & SYM_HAS_DATA)) return e;
   if (e->kind != SYM_LOAD) return NULL;
   if (ir_source(e)->kind != IR_MAP) opener->budget = 0;
-  return --opener->budget < 0 ? e : sym_rewriter_run(rewriter, pass_one_level(e));
+  return --opener->budget < 0 ? e : sym_rewriter_run(rewriter, ir_one_level(e));
 }
 
 static sym with_masks_opened(const finder *f, sym score, int query, int key) {

@@ -58,7 +58,7 @@ static bool try_match(ir_node *x, sym centered, sym scale, bool inverse) {
   if (!sym_is_const(length) || length->value.i > LONGEST_ROW) return false;
   sym spread = under_root(spelled_out(scale, NULL), inverse);
   if (!spread || !sym_is_op(spread, OP_ADD) || !sym_is_const(spread->args[1])) return false;
-  sym square = averaged_term(spread->args[0], position), difference = pass_one_level(centered);
+  sym square = averaged_term(spread->args[0], position), difference = ir_one_level(centered);
   if (!square) return false;
 
   sym input = centered;

@@ -4,7 +4,7 @@
 
 // The sum of which `mean` is the mean at x's own position, or NULL.
 static ir_node *sum_behind(const ir_node *x, sym mean) {
-  mean = pass_one_level(mean);
+  mean = ir_one_level(mean);
   if (!sym_is_op(mean, OP_DIV) || mean->args[0]->kind != SYM_LOAD) return NULL;
   ir_node *sum = ir_source(mean->args[0]);
   ir_axes own = ir_positions(&x->shape, 0);
@@ -18,9 +18,9 @@ static ir_node *sum_behind(const ir_node *x, sym mean) {
 static void visit(ir_node *x, void *unused) {
   (void)unused;
   if (x->kind != IR_REDUCE || x->op != OP_ADD) return;
-  sym square = pass_one_level(x->exprs.items[0]);
+  sym square = ir_one_level(x->exprs.items[0]);
   if (!sym_is_op(square, OP_MUL) || square->args[0] != square->args[1]) return;
-  sym distance = pass_one_level(square->args[0]);
+  sym distance = ir_one_level(square->args[0]);
   ir_node *sum = sym_is_op(distance, OP_SUB) ? sum_behind(x, distance->args[1]) : NULL;
   if (!sum || sum->exprs.items[0] != distance->args[0]) return;
   ir_axes own = ir_positions(&x->shape, 0);

@@ -52,12 +52,6 @@ void pass_become_map(ir_node *x, sym value) {
   x->exprs.items[0] = value;
 }
 
-sym pass_one_level(sym e) {
-  if (e->kind != SYM_LOAD || ir_source(e)->kind != IR_MAP) return e;
-  ir_axes index = ir_load_index(e);
-  return ir_expand(ir_source(e), &index);
-}
-
 sym pass_scaled_load(const ir_node *x, sym *scale) {
   sym e = x->kind == IR_MAP ? x->exprs.items[0] : NULL;
   if (!e || (!sym_is_op(e, OP_MUL) && !sym_is_op(e, OP_DIV)) || !sym_is_const(e->args[1]))

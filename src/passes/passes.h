@@ -39,8 +39,6 @@ void pass_visit(ir_graph *g, void (*visit)(ir_node *x, void *argument), void *ar
 // Turns x into a map with this value.
 void pass_become_map(ir_node *x, sym value);
 
-// If e is a load of a map, the map's value there. Else e.
-sym pass_one_level(sym e);
 // If x is a view times or over a constant, that view's load, and the factor in `scale`. Else NULL.
 sym pass_scaled_load(const ir_node *x, sym *scale);
 
