@@ -175,8 +175,7 @@ void walk_list_next_rows(const row_walk *walk, matrix_block *block, int64_t rows
                          const void **lines) {
   const cpu_launch *launch = walk->launch;
   int64_t listed = block->lines.end - block->lines.next,
-          stride =
-              walk_stride(launch, walk->source->forms, launch->kernel->source->shape.count - 2);
+          stride = walk_stride(launch, walk->source->forms, column_axis(launch) - 1);
   if (stride < 1 || stride > 2 * block->inner) return;
   uintptr_t span = (uintptr_t)(rows * stride) * sizeof(float), after = 0;
   for (int64_t tap = block->taps - 1; tap >= 0; tap--) {
