@@ -151,24 +151,31 @@ def test_an_exception_stops_loading_at_any_step(device, monkeypatch):
         assert len(steps) == stop_at + 1
 
 
-def test_a_long_build_shows_progress_only_on_a_terminal(tmp_path):
-    body = " ".join(f"h{k + 1} = Softmax(h{k})" for k in range(3000))
-    (tmp_path / "m.onnx").write_bytes(model("float[T, 8] h0", body, "h3000"))
+def read_to_the_end(descriptor):
+    """A terminal hands its text over in pieces, and ends with an error."""
+    text = b""
+    with open(descriptor, "rb", buffering=0) as file, contextlib.suppress(OSError):
+        while piece := file.read(1 << 16):
+            text += piece
+    return text
+
+
+@pytest.mark.parametrize("connect", [pty.openpty, os.pipe], ids=["terminal", "pipe"])
+def test_a_long_build_shows_progress_only_on_a_terminal(tmp_path, connect):
+    body = " ".join(f"h{k + 1} = Softmax(h{k})" for k in range(15_000))
+    (tmp_path / "m.onnx").write_bytes(model("float[T, 8] h0", body, "h15000"))
     line = [BUILD / "pliant", "inspect", tmp_path / "m.onnx", "--device", "cpu"]
-
-    def run_slowly(stderr):
-        """It is held for over a second once it has opened the model."""
-        with subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=stderr) as process:
-            while "m.onnx" not in Path(f"/proc/{process.pid}/maps").read_text():
-                assert process.poll() is None
-            process.send_signal(signal.SIGSTOP)
-            time.sleep(1.1)
-            process.send_signal(signal.SIGCONT)
-
-    for reader, writer in [pty.openpty(), os.pipe()]:
-        run_slowly(writer)
-        shown = os.read(reader, 1 << 16)
-        assert bool(re.search(rb"\d s: .*\r\x1b\[Kdevice", shown)) == os.isatty(writer)
-        assert (b"\x1b" in shown) == os.isatty(writer)
-        os.close(reader)
+    reader, writer = connect()
+    is_terminal = os.isatty(writer)
+    with subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=writer) as process:
         os.close(writer)
+        # It is held for over a second once it has opened the model.
+        while "m.onnx" not in Path(f"/proc/{process.pid}/maps").read_text():
+            assert process.poll() is None
+        process.send_signal(signal.SIGSTOP)
+        time.sleep(1.1)
+        process.send_signal(signal.SIGCONT)
+        shown = read_to_the_end(reader)
+    assert process.returncode == 0 and b"device: cpu" in shown
+    assert bool(re.search(rb"\d s: .*\r\x1b\[Kdevice", shown)) == is_terminal
+    assert (b"\x1b" in shown) == is_terminal
