@@ -1,7 +1,7 @@
 // Runs a convolution by Winograd's method.
 #include "cpu/winograd.h"
 
-enum { MOST_TILES = 96, MOST_WANTED = 4 * MOST_LINES, MOST_SUMS = 112 << 10 };
+enum { MOST_TILES = 96, PLANES = 4, MOST_WANTED = 4 * MOST_LINES, MOST_SUMS = 112 << 10 };
 
 typedef struct {
   const cpu_launch *launch;
@@ -10,6 +10,8 @@ typedef struct {
   row_walk walk;
   int along; // the innermost row axis
   int64_t batches, lines, length, columns, panels;
+  // Lines are numbered through `depth` planes at a time, each of which has `height` of them.
+  int64_t depth, height;
   // A block is one segment of each of some lines.
   int64_t segment, segments, block_lines, line_blocks, task_panels, panel_groups;
   int64_t slot_tiles, slots, point_pitch, sums_pitch;
@@ -38,8 +40,15 @@ static int64_t tile_start_of(const winograd *w, int64_t tile) {
   return tile / w->dilation * TILE * w->dilation + tile % w->dilation;
 }
 
+static int64_t first_row(const block *b, int64_t line) {
+  const winograd_job *job = b->job;
+  int64_t within = (b->line + line) % (job->depth * job->height), first = b->line + line - within;
+  int64_t depth = min64(job->depth, (job->lines - first) / job->height);
+  return (first + within % depth * job->height + within / depth) * job->length + b->start;
+}
+
 static void seek_line(block *b, int64_t line) {
-  walk_seek(b->job->launch, (b->line + line) * b->job->length + b->start, INT64_MAX, b->position);
+  walk_seek(b->job->launch, first_row(b, line), INT64_MAX, b->position);
 }
 
 // Neighbouring lines of the output read many of the same lines of the input.
@@ -109,9 +118,9 @@ static int64_t list_inputs(const block *b, int64_t channel) {
   if (channel >= w->channels) {
     bool is_last =
         b->start + b->outputs == job->length && job->along > launch->kernel->source->batch_axes;
-    shift = is_last
-                ? b->lines * walk_stride(launch, w->lines.forms, job->along - 1) - b->start * stride
-                : b->outputs * stride;
+    shift = is_last ? b->lines / job->depth * walk_stride(launch, w->lines.forms, job->along - 1) -
+                          b->start * stride
+                    : b->outputs * stride;
   }
   for (const input_line *line = b->slots; line < b->slots + b->used_slots; line++)
     for (int64_t at = line->first; at < line->end && count + w->chunk / LANES <= MOST_WANTED / 2;
@@ -149,7 +158,7 @@ static void finish_panel(block *b, const float *sums, int64_t columns) {
             width);
         if (found) faults |= found & faults_that_count(b, tile);
       }
-      int64_t row = (b->line + line) * job->length + b->start + TILE * first;
+      int64_t row = first_row(b, line) + TILE * first;
       epilogue_run(job->launch, b->worker, job->c->epilogue.is_flat, b->position, row,
                    row + min64(TILE * piece, b->outputs - TILE * first), columns,
                    (matrix){b->results, width});
@@ -249,8 +258,13 @@ static void divide_work(winograd_job *job) {
   const winograd *w = job->w;
   int64_t tiles = tiles_for(w, job->length), threads = pool_threads(job->launch->queue->pool),
           wanted = threads > 1 ? 4 * threads : 1;
-  // Short segments of many lines share more of their inputs.
-  int64_t longest = w->outer_taps > 1 ? MOST_TILES / 4 : MOST_TILES;
+  // Short segments of many lines share more of their inputs, and more yet if in several planes.
+  const int64_t *extents = job->launch->extents;
+  bool spans_planes = job->along > job->launch->kernel->source->batch_axes + 1 &&
+                      w->lines.tap_axes > 1 && extents[job->along + 2] > 1;
+  int64_t longest = MOST_TILES / (spans_planes ? 3 * PLANES : w->outer_taps > 1 ? 4 : 1);
+  job->depth = spans_planes ? PLANES : 1;
+  job->height = spans_planes ? extents[job->along - 1] : 1;
   job->segment = round_up(ceil_div(tiles, ceil_div(tiles, longest)), w->dilation);
   job->segments = ceil_div(job->length, job->segment * TILE);
   job->line_blocks = ceil_div(job->lines, max64(MOST_TILES / job->segment, 1));
