@@ -18,7 +18,7 @@ typedef struct {
   int column_axis;
   int64_t batches, rows, columns, panels, panel_size;
   int64_t part_taps, part_length, parts_per_tap, parts;
-  int64_t block_rows, blocks, task_panels, panel_groups;
+  int64_t block_rows, blocks, plane_blocks, task_panels, panel_groups;
   int64_t sums_size; // in floats
   const float *packed;
 } contract_job;
@@ -71,7 +71,8 @@ static void multiply_block(void *argument, int64_t task, int thread) {
   cpu_worker *w = cpu_worker_of(launch, thread);
   // Batches vary fastest, since the phases of a transposed convolution read the same rows.
   int64_t unit = task / job->panel_groups, batch = unit % job->batches,
-          start = unit / job->batches * job->block_rows;
+          start = walk_across_planes(unit / job->batches, job->blocks, job->plane_blocks) *
+                  job->block_rows;
   int64_t end = min64(start + job->block_rows, job->rows), rows = end - start,
           width = c->kernel->width, position[MAX_AXES] = {0};
   cpu_seek(launch, 0, launch->kernel->source->batch_axes, batch, position);
@@ -133,6 +134,7 @@ static void divide_work(contract_job *job) {
                                  job->rows / (4 * height)));
   job->block_rows = round_up(ceil_div(job->rows, job->blocks), height);
   job->blocks = ceil_div(job->rows, job->block_rows);
+  job->plane_blocks = (walk_plane_rows(job->launch) + job->block_rows / 2) / job->block_rows;
   int64_t each = job->block_rows * job->c->kernel->width,
           groups = ceil_div(2 * wanted - 1, job->blocks * job->batches);
   if (job->parts > 1) groups = max64(groups, ceil_div(job->panels * each, MOST_SUMS));

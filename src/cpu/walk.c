@@ -60,6 +60,20 @@ void walk_start(row_walk *walk, void *memory, float padding) {
   }
 }
 
+int64_t walk_plane_rows(const cpu_launch *launch) {
+  const loop_kernel *k = launch->kernel->source;
+  int column = column_axis(launch);
+  bool is_volume = column - k->batch_axes >= 3 && k->reduced.count > 3;
+  return is_volume && launch->extents[column + 1] > 1 ? cpu_points(launch, column - 2, 2) : 0;
+}
+
+int64_t walk_across_planes(int64_t turn, int64_t count, int64_t each) {
+  if (!each) return turn;
+  int64_t within = turn % (PLANES * each), first = turn - within,
+          planes = min64(PLANES, (count - first) / each);
+  return within < planes * each ? first + within % planes * each + within / planes : turn;
+}
+
 int64_t walk_seek(const cpu_launch *launch, int64_t row, int64_t end, int64_t *position) {
   int first = launch->kernel->source->batch_axes, axis = column_axis(launch) - 1;
   cpu_seek(launch, first, axis + 1 - first, row, position);

@@ -5,7 +5,7 @@
 
 #include "cpu/kernel.h"
 
-enum { MOST_FORMS = 2 * MAX_RANK };
+enum { MOST_FORMS = 2 * MAX_RANK, PLANES = 4 };
 
 // An expression that is affine in all but the batch axes: an address, or the position of a bound.
 typedef struct {
@@ -46,6 +46,12 @@ typedef struct {
 row_walk walk_plan(const cpu_launch *launch, const row_source *source, int64_t length);
 int64_t walk_bytes(const row_walk *walk);
 void walk_start(row_walk *walk, void *memory, float padding);
+
+// The rows of a plane, or 0 unless the window has taps in several planes.
+int64_t walk_plane_rows(const cpu_launch *launch);
+// Planes outgrow the caches, so work goes through PLANES of them side by side. This gives the piece
+// to take at `turn`, of `count` in all, and `each` to a plane. With 0 for that, the order is kept.
+int64_t walk_across_planes(int64_t turn, int64_t count, int64_t each);
 
 // How many of the rows from `row` to `end` lie along the innermost row axis. Sets the position of
 // the first.

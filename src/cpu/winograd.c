@@ -1,7 +1,7 @@
 // Runs a convolution by Winograd's method.
 #include "cpu/winograd.h"
 
-enum { MOST_TILES = 96, PLANES = 4, MOST_WANTED = 4 * MOST_LINES, MOST_SUMS = 112 << 10 };
+enum { MOST_TILES = 96, MOST_WANTED = 4 * MOST_LINES, MOST_SUMS = 112 << 10 };
 
 typedef struct {
   const cpu_launch *launch;
@@ -9,9 +9,7 @@ typedef struct {
   const winograd *w;
   row_walk walk;
   int along; // the innermost row axis
-  int64_t batches, lines, length, columns, panels;
-  // Lines are numbered through `depth` planes at a time, each of which has `height` of them.
-  int64_t depth, height;
+  int64_t batches, lines, plane_lines, length, columns, panels;
   // A block is one segment of each of some lines.
   int64_t segment, segments, block_lines, line_blocks, task_panels, panel_groups;
   int64_t slot_tiles, slots, point_pitch, sums_pitch;
@@ -37,14 +35,12 @@ typedef struct {
 
 // The first of a tile's outputs and inputs.
 static int64_t tile_start_of(const winograd *w, int64_t tile) {
-  return tile / w->dilation * TILE * w->dilation + tile % w->dilation;
+  return tile / w->dilation * w->tile * w->dilation + tile % w->dilation;
 }
 
 static int64_t first_row(const block *b, int64_t line) {
   const winograd_job *job = b->job;
-  int64_t within = (b->line + line) % (job->depth * job->height), first = b->line + line - within;
-  int64_t depth = min64(job->depth, (job->lines - first) / job->height);
-  return (first + within % depth * job->height + within / depth) * job->length + b->start;
+  return walk_across_planes(b->line + line, job->lines, job->plane_lines) * job->length + b->start;
 }
 
 static void seek_line(block *b, int64_t line) {
@@ -118,9 +114,10 @@ static int64_t list_inputs(const block *b, int64_t channel) {
   if (channel >= w->channels) {
     bool is_last =
         b->start + b->outputs == job->length && job->along > launch->kernel->source->batch_axes;
-    shift = is_last ? b->lines / job->depth * walk_stride(launch, w->lines.forms, job->along - 1) -
-                          b->start * stride
-                    : b->outputs * stride;
+    int64_t lines = job->plane_lines ? b->lines / PLANES : b->lines;
+    shift = is_last
+                ? lines * walk_stride(launch, w->lines.forms, job->along - 1) - b->start * stride
+                : b->outputs * stride;
   }
   for (const input_line *line = b->slots; line < b->slots + b->used_slots; line++)
     for (int64_t at = line->first; at < line->end && count + w->chunk / LANES <= MOST_WANTED / 2;
@@ -134,7 +131,7 @@ static int64_t list_inputs(const block *b, int64_t channel) {
 // chance.
 static unsigned faults_that_count(const block *b, int64_t tile) {
   const winograd *w = b->job->w;
-  int64_t outputs = min64(ceil_div(b->outputs - tile_start_of(w, tile), w->dilation), TILE);
+  int64_t outputs = min64(ceil_div(b->outputs - tile_start_of(w, tile), w->dilation), w->tile);
   return MIX_NOT_FINITE | (b->position[b->job->along + 1] ? 0 : (1U << outputs) - 1);
 }
 
@@ -142,7 +139,7 @@ static void finish_panel(block *b, const float *sums, int64_t columns) {
   winograd_job *job = b->job;
   const winograd *w = job->w;
   int64_t width = job->c->kernel->width,
-          piece = round_up(TILE_ELEMENTS / TILE / width, w->dilation);
+          piece = round_up(TILE_ELEMENTS / w->tile / width, w->dilation);
   const float *rows[MOST_POINTS + 1],
       *bias = epilogue_bias(&job->c->epilogue, job->launch, b->position, width, b->spare).data;
   rows[w->points] = bias ? bias : memset(b->spare, 0, (size_t)width * sizeof *bias);
@@ -158,9 +155,9 @@ static void finish_panel(block *b, const float *sums, int64_t columns) {
             width);
         if (found) faults |= found & faults_that_count(b, tile);
       }
-      int64_t row = first_row(b, line) + TILE * first;
+      int64_t row = first_row(b, line) + w->tile * first;
       epilogue_run(job->launch, b->worker, job->c->epilogue.is_flat, b->position, row,
-                   row + min64(TILE * piece, b->outputs - TILE * first), columns,
+                   row + min64(w->tile * piece, b->outputs - w->tile * first), columns,
                    (matrix){b->results, width});
     }
   if (faults) job->is_spoilt = true;
@@ -212,7 +209,8 @@ static void lay_out(block *b, cpu_layout *layout) {
   int64_t width = job->c->kernel->width, held = w->channels > w->chunk ? job->task_panels : 1;
   b->inputs = cpu_take(layout, w->points * job->point_pitch, sizeof(float));
   b->sums = cpu_take(layout, held * w->points * job->sums_pitch, sizeof(float));
-  b->results = cpu_take(layout, TILE_ELEMENTS + TILE * w->dilation * width + LANES, sizeof(float));
+  b->results =
+      cpu_take(layout, TILE_ELEMENTS + w->tile * w->dilation * width + LANES, sizeof(float));
   b->spare = cpu_take(layout, width, sizeof(float));
   b->wanted = (const void **)cpu_take(layout, MOST_WANTED, sizeof(void *));
   b->pointers =
@@ -230,8 +228,8 @@ static void run_block(void *argument, int64_t task, int thread) {
               (job->keeps_weights ? task / blocks : task % job->panel_groups) * job->task_panels,
           last = min64(first + job->task_panels, job->panels) - 1;
   task = job->keeps_weights ? task % blocks : task / job->panel_groups;
-  b.start = task % job->segments * job->segment * TILE;
-  b.outputs = min64(job->segment * TILE, job->length - b.start);
+  b.start = task % job->segments * job->segment * w->tile;
+  b.outputs = min64(job->segment * w->tile, job->length - b.start);
   b.tiles = tiles_for(w, b.outputs);
   task /= job->segments;
   b.line = task % job->line_blocks * job->block_lines;
@@ -259,14 +257,9 @@ static void divide_work(winograd_job *job) {
   int64_t tiles = tiles_for(w, job->length), threads = pool_threads(job->launch->queue->pool),
           wanted = threads > 1 ? 4 * threads : 1;
   // Short segments of many lines share more of their inputs, and more yet if in several planes.
-  const int64_t *extents = job->launch->extents;
-  bool spans_planes = job->along > job->launch->kernel->source->batch_axes + 1 &&
-                      w->lines.tap_axes > 1 && extents[job->along + 2] > 1;
-  int64_t longest = MOST_TILES / (spans_planes ? 3 * PLANES : w->outer_taps > 1 ? 4 : 1);
-  job->depth = spans_planes ? PLANES : 1;
-  job->height = spans_planes ? extents[job->along - 1] : 1;
+  int64_t longest = MOST_TILES / (job->plane_lines ? PLANES * PLANES : w->outer_taps > 1 ? 4 : 1);
   job->segment = round_up(ceil_div(tiles, ceil_div(tiles, longest)), w->dilation);
-  job->segments = ceil_div(job->length, job->segment * TILE);
+  job->segments = ceil_div(job->length, job->segment * w->tile);
   job->line_blocks = ceil_div(job->lines, max64(MOST_TILES / job->segment, 1));
   if (job->line_blocks * job->segments * job->batches * job->panels < wanted)
     job->line_blocks = min64(round_up(job->line_blocks + 1, threads), job->lines);
@@ -298,6 +291,7 @@ status *winograd_run(cpu_launch *launch) {
                       along,
                       cpu_points(launch, 0, k->batch_axes),
                       cpu_points(launch, k->batch_axes, along - k->batch_axes),
+                      walk_plane_rows(launch) / launch->extents[along],
                       launch->extents[along],
                       launch->extents[along + 1]};
   job.panels = ceil_div(job.columns, c->kernel->width);

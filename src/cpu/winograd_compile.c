@@ -5,10 +5,10 @@
 
 enum { MOST_DILATION = 24, MOST_OUTER_TAPS = 49, LARGEST_WEIGHTS = 16 << 20 };
 
-// With one more at infinity. These amplify rounding errors least: 3 to 6 times.
-static const double POINTS[][MOST_POINTS] = {[3] = {0, 0.75, -0.75, 1.375, -1.375},
-                                             [4] = {0.25, -0.25, 0.875, -0.875, 1.75, -1.75},
-                                             [5] = {0, 0.5, -0.5, 1, -1, 2, -2}};
+// By their number, with one more at infinity. These amplify rounding errors least: 3 to 7 times.
+static const double POINTS[][MOST_POINTS] = {[6] = {0, 0.75, -0.75, 1.375, -1.375},
+                                             [7] = {0.25, -0.25, 0.875, -0.875, 1.75, -1.75},
+                                             [8] = {0, 0.5, -0.5, 1, -1, 2, -2}};
 
 // The product of x - p over all finite points p but number `left_out`, from its lowest coefficient.
 static void expand(const double *points, int count, int left_out, double *coefficients) {
@@ -20,7 +20,7 @@ static void expand(const double *points, int count, int left_out, double *coeffi
 }
 
 static void make_transforms(winograd *w) {
-  const double *points = POINTS[w->group];
+  const double *points = POINTS[w->points];
   int finite = w->points - 1;
   for (int p = 0; p <= finite; p++) {
     double coefficients[MOST_POINTS], divisor = 1, power = 1;
@@ -29,11 +29,11 @@ static void make_transforms(winograd *w) {
     for (int q = 0; q < finite; q++) divisor *= q == p ? 1 : points[p] - points[q];
     for (int k = 0; k < MOST_POINTS; k++, power *= points[p]) {
       w->of_taps[p][k] = p < finite ? power / divisor : k == w->group - 1;
-      if (k < TILE)
-        w->of_sums[k * (w->points + 1) + p] = p < finite ? (float)power : (float)(k == TILE - 1);
+      if (k < w->tile)
+        w->of_sums[k * (w->points + 1) + p] = p < finite ? (float)power : (float)(k == w->tile - 1);
     }
   }
-  for (int k = 0; k < TILE; k++) w->of_sums[k * (w->points + 1) + w->points] = 1;
+  for (int k = 0; k < w->tile; k++) w->of_sums[k * (w->points + 1) + w->points] = 1;
 }
 
 // A panel's row for each point.
@@ -96,11 +96,28 @@ static const float *pack_weights(const cpu_kernel *k, const winograd *w, const c
   return packed;
 }
 
+static int64_t longest_line(const loop_kernel *k) {
+  return min64(k->shape.at[k->shape.count - 2]->hi, 1 << 20);
+}
+
+// Long tiles save a ninth of the multiplications on long lines, for a third more weights. With no
+// outer taps their transforms cost as much, and wide layers wait for their weights as it is.
+static void lengthen_tiles(winograd *w, const contraction *c, const loop_kernel *k) {
+  winograd longer = *w;
+  longer.tile = LONG_TILE;
+  longer.points = LONG_TILE + w->group - 1;
+  int64_t length = longest_line(k);
+  if (longer.points <= MOST_POINTS && w->outer_taps > 1 &&
+      c->weights.inner * c->weights.columns <= 128L * 256 &&
+      16 * tiles_for(&longer, length) * longer.points <= 15 * tiles_for(w, length) * w->points)
+    *w = longer;
+}
+
 // Each transformed weight is read once for all tiles, so there must be enough of those.
 static bool is_worthwhile(const winograd *w, const contraction *c, const loop_kernel *k) {
   const loop_weights *source = &c->weights;
   int along = k->shape.count - 2;
-  int64_t length = min64(k->shape.at[along]->hi, 1 << 20), tiles = tiles_for(w, length);
+  int64_t length = longest_line(k), tiles = tiles_for(w, length);
   int64_t direct = length * source->taps, each = w->outer_taps * w->points * w->groups;
   for (int axis = k->batch_axes; axis < along; axis++)
     length *= sym_is_const(k->shape.at[axis]) ? min64(k->shape.at[axis]->hi, 8) : 1;
@@ -127,14 +144,15 @@ const winograd *winograd_compile(const cpu_kernel *k, const contraction *c) {
   int tap_axes = source->reduced.count - 1;
   if (!tap_axes || !source->node->narrow || c->kernel->terms > 1 || c->kernel->math) return NULL;
   int64_t taps = source->reduced.at[tap_axes - 1]->value.i;
-  int group = taps == 3 || taps == 5 ? (int)taps : TILE;
+  int group = taps == 3 || taps == 5 ? (int)taps : SHORT_TILE;
   winograd w = {
-      group, (int)ceil_div(taps, group), TILE + group - 1,
+      SHORT_TILE, group, (int)ceil_div(taps, group), SHORT_TILE + group - 1,
       loop_tap_shift(source, source->shape.count + tap_axes - 1, source->shape.count - 2)};
   if (taps < 3 || w.dilation < 1 || w.dilation > MOST_DILATION) return NULL;
   w.span = (taps - 1) * w.dilation;
   w.outer_taps = c->weights.taps / taps;
   w.channels = c->weights.inner;
+  lengthen_tiles(&w, c, source);
   if (w.outer_taps * w.groups > MOST_OUTER_TAPS || !is_worthwhile(&w, c, source) ||
       are_set_by_hand(&c->weights))
     return NULL;
@@ -142,7 +160,7 @@ const winograd *winograd_compile(const cpu_kernel *k, const contraction *c) {
       round_up(ceil_div(w.channels, ceil_div(w.channels, w.outer_taps > 4 ? 32 : 128)), LANES);
   w.lines = walk_compile(k, source->a, source->bounds.items, source->bounds.count, tap_axes - 1);
   w.mix_inputs = k->set->mixer(w.points, w.points);
-  w.mix_sums = k->set->mixer(TILE, w.points + 1);
+  w.mix_sums = k->set->mixer(w.tile, w.points + 1);
   make_transforms(&w);
   w.packed = pack_weights(k, &w, c);
   return arena_copy(k->sizes->slots.arena, &w, 1, sizeof w);

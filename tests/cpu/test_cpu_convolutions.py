@@ -16,6 +16,31 @@ def test_random_convolutions(monkeypatch, instruction_set, part):
         check(*random_convolution(seed))
 
 
+@pytest.mark.parametrize("dilation", [1, 2])
+@pytest.mark.parametrize("inner, columns", [(8, 1), (40, 70), (144, 240)])
+def test_volumes_with_any_remainder_of_planes_and_tiles(inner, columns, dilation):
+    data = model(
+        "float[B, 4, D, H, W] given",
+        f"x = Conv(given, v) c = Conv<pads={[dilation] * 6}, dilations={[dilation] * 3}>(x, w)"
+        " y = Conv(c, u)",
+        v=normal(inner, 4, 1, 1, 1),
+        w=normal(columns, inner, 3, 3, 3),
+        u=normal(5, columns, 1, 1, 1),
+    )
+    sizes = [(1 + k % 2, 4, 1 + k % 9, 1 + k * 5 % 7, 31 + k) for k in range(13)]
+    check(data, [{"given": normal(*size)} for size in [*sizes, (1, 4, 6, 29, 50), (1, 4, 5, 3, 1)]])
+
+
+def test_weights_are_shared_by_short_lines_and_long_ones():
+    data = model(
+        "float[1, 16, 18, 18] a, float[1, 16, H, W] b",
+        "y = Conv(a, w) z = Conv(b, w)",
+        "y, z",
+        w=normal(32, 16, 3, 3),
+    )
+    check(data, [{"a": normal(1, 16, 18, 18), "b": normal(1, 16, 9, 50)}])
+
+
 def test_results_do_not_depend_on_the_number_of_threads():
     for seed in range(20):
         data, calls = random_convolution(seed)
@@ -75,6 +100,19 @@ def test_a_huge_value_does_not_disturb_the_outputs_that_do_not_read_it(taps):
         x = normal(1, 16, 201)
         x[0, :, place] = -1e9
         apart = np.abs(np.arange(202 - taps) + taps // 2 - place) > taps // 2
+        assert_close(
+            {"y": engine.run({"x": x})["y"][..., apart]}, {"y": expected({"x": x})["y"][..., apart]}
+        )
+
+
+@pytest.mark.parametrize("value", [-1e9, np.inf, np.nan])
+def test_no_place_in_an_image_lets_a_value_spoil_its_neighbours(value):
+    data = model("float[1, 16, H, W] x", "y = Conv(x, w)", w=normal(20, 16, 3, 3, scale=0.1))
+    engine, expected = pliant.load(data, "cpu"), oracle(data)
+    for place in [0, *range(12, 18), *range(34, 41)]:
+        x = normal(1, 16, 5, 41)
+        x[0, :, 2, place] = value
+        apart = np.abs(np.arange(39) + 1 - place) > 1
         assert_close(
             {"y": engine.run({"x": x})["y"][..., apart]}, {"y": expected({"x": x})["y"][..., apart]}
         )

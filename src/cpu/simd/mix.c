@@ -47,7 +47,7 @@ ALWAYS_INLINE unsigned mix(const float *weights, const float *const *in, matrix 
                          : 0;
 }
 
-#define MIXERS(X) X(6, 6) X(7, 7) X(8, 8) X(4, 7) X(4, 8) X(4, 9)
+#define MIXERS(X) X(6, 6) X(7, 7) X(8, 8) X(4, 7) X(4, 8) X(4, 9) X(6, 9)
 #define DEFINE(outputs, count)                                                          \
   static unsigned mix_##outputs##_##count(const float *weights, const float *const *in, \
                                           matrix out, int64_t length) {                 \
