@@ -100,19 +100,6 @@ static int64_t longest_line(const loop_kernel *k) {
   return min64(k->shape.at[k->shape.count - 2]->hi, 1 << 20);
 }
 
-// Long tiles save a ninth of the multiplications on long lines, for a third more weights. With no
-// outer taps their transforms cost as much, and wide layers wait for their weights as it is.
-static void lengthen_tiles(winograd *w, const contraction *c, const loop_kernel *k) {
-  winograd longer = *w;
-  longer.tile = LONG_TILE;
-  longer.points = LONG_TILE + w->group - 1;
-  int64_t length = longest_line(k);
-  if (longer.points <= MOST_POINTS && w->outer_taps > 1 &&
-      c->weights.inner * c->weights.columns <= 128L * 256 &&
-      16 * tiles_for(&longer, length) * longer.points <= 15 * tiles_for(w, length) * w->points)
-    *w = longer;
-}
-
 // Each transformed weight is read once for all tiles, so there must be enough of those.
 static bool is_worthwhile(const winograd *w, const contraction *c, const loop_kernel *k) {
   const loop_weights *source = &c->weights;
@@ -125,6 +112,20 @@ static bool is_worthwhile(const winograd *w, const contraction *c, const loop_ke
          4 * tiles * each <= 3 * direct &&
          each * source->inner * source->columns * 4 <=
              (w->outer_taps > 1 ? LARGEST_WEIGHTS : LARGEST_WEIGHTS / 2);
+}
+
+// Long tiles save a ninth of the multiplications on long lines, for a third more weights. With no
+// outer taps their transforms cost as much, and wide layers wait for their weights as it is.
+static void lengthen_tiles(winograd *w, const contraction *c, const loop_kernel *k) {
+  winograd longer = *w;
+  longer.tile = LONG_TILE;
+  longer.points = LONG_TILE + w->group - 1;
+  int64_t length = longest_line(k);
+  if (longer.points <= MOST_POINTS && w->outer_taps > 1 &&
+      c->weights.inner * c->weights.columns <= 128L * 256 &&
+      16 * tiles_for(&longer, length) * longer.points <= 15 * tiles_for(w, length) * w->points &&
+      is_worthwhile(&longer, c, k))
+    *w = longer;
 }
 
 // Whole or equal weights were set by hand, as to count what a mask covers. Such a sum is tested for
@@ -152,10 +153,10 @@ const winograd *winograd_compile(const cpu_kernel *k, const contraction *c) {
   w.span = (taps - 1) * w.dilation;
   w.outer_taps = c->weights.taps / taps;
   w.channels = c->weights.inner;
-  lengthen_tiles(&w, c, source);
   if (w.outer_taps * w.groups > MOST_OUTER_TAPS || !is_worthwhile(&w, c, source) ||
       are_set_by_hand(&c->weights))
     return NULL;
+  lengthen_tiles(&w, c, source);
   w.chunk =
       round_up(ceil_div(w.channels, ceil_div(w.channels, w.outer_taps > 4 ? 32 : 128)), LANES);
   w.lines = walk_compile(k, source->a, source->bounds.items, source->bounds.count, tap_axes - 1);

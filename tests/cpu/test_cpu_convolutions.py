@@ -35,7 +35,7 @@ def test_weights_are_shared_by_short_lines_and_long_ones():
     data = model(
         "float[1, 16, 18, 18] a, float[1, 16, H, W] b",
         "y = Conv(a, w) z = Conv(b, w)",
-        "y, z",
+        "y z",
         w=normal(32, 16, 3, 3),
     )
     check(data, [{"a": normal(1, 16, 18, 18), "b": normal(1, 16, 9, 50)}])
