@@ -51,9 +51,16 @@ def test_another_thread_can_cancel(device):
 def test_ctrl_c_stops_a_run(device):
     engine = pliant.load(LOOP, device)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
-    assert_stops(engine, ENDLESS, KeyboardInterrupt, None)
+
+    def run_until_interrupted():
+        threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
+        engine.run(ENDLESS)
+
+    start = time.monotonic()
+    with pytest.raises(KeyboardInterrupt):
+        run_until_interrupted()
     signal.signal(signal.SIGINT, before)
+    assert time.monotonic() - start < 10
     assert_close(engine.run(BRIEF), oracle(LOOP)(BRIEF))
 
 

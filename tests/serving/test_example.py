@@ -1,5 +1,6 @@
 """The server of `make serve`, with real models and real clients. `make test-serving`."""
 
+import contextlib
 import os
 import re
 import sys
@@ -24,7 +25,10 @@ def server():
 
 def test_it_listens_on_loopback_only(server):
     process = Path(f"/proc/{server.process.pid}")
-    own = {os.readlink(file) for file in (process / "fd").iterdir()}
+    own = set()
+    for file in (process / "fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):  # the server may have closed it since
+            own.add(os.readlink(file))
     tables = [table.read_text().splitlines()[1:] for table in process.glob("net/tcp*")]
     rows = [line.split() for table in tables for line in table]
     listening = [row[1] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in own]
