@@ -92,6 +92,14 @@ def test_a_depthwise_convolution_is_one_kernel_with_its_activation():
     assert kernels(check(data, [{"x": normal(2, 4, 7, 9)}])) == {"conv": 2, "reduce": 1, "map": 2}
 
 
+def assert_close_apart_from(place, taps, engine, expected, x):
+    """In the outputs whose windows do not reach that place of the last axis."""
+    apart = np.abs(np.arange(x.shape[-1] + 1 - taps) + taps // 2 - place) > taps // 2
+    assert_close(
+        {"y": engine.run({"x": x})["y"][..., apart]}, {"y": expected({"x": x})["y"][..., apart]}
+    )
+
+
 @pytest.mark.parametrize("taps", [3, 5, 7, 11])
 def test_a_huge_value_does_not_disturb_the_outputs_that_do_not_read_it(taps):
     data = model("float[1, 16, T] x", "y = Conv(x, w)", w=normal(20, 16, taps, scale=0.1))
@@ -99,10 +107,7 @@ def test_a_huge_value_does_not_disturb_the_outputs_that_do_not_read_it(taps):
     for place in [0, *range(100, 104), *range(196, 201)]:
         x = normal(1, 16, 201)
         x[0, :, place] = -1e9
-        apart = np.abs(np.arange(202 - taps) + taps // 2 - place) > taps // 2
-        assert_close(
-            {"y": engine.run({"x": x})["y"][..., apart]}, {"y": expected({"x": x})["y"][..., apart]}
-        )
+        assert_close_apart_from(place, taps, engine, expected, x)
 
 
 @pytest.mark.parametrize("value", [-1e9, np.inf, np.nan])
@@ -112,7 +117,4 @@ def test_no_place_in_an_image_lets_a_value_spoil_its_neighbours(value):
     for place in [0, *range(12, 18), *range(34, 41)]:
         x = normal(1, 16, 5, 41)
         x[0, :, 2, place] = value
-        apart = np.abs(np.arange(39) + 1 - place) > 1
-        assert_close(
-            {"y": engine.run({"x": x})["y"][..., apart]}, {"y": expected({"x": x})["y"][..., apart]}
-        )
+        assert_close_apart_from(place, 3, engine, expected, x)

@@ -27,11 +27,17 @@ ENDLESS = {"x": normal(4), "trips": np.array(2**62)}
 BRIEF = {"x": normal(4), "trips": np.array(3)}
 
 
-def assert_stops(engine, inputs, error, message, **options):
+@contextlib.contextmanager
+def raises_soon(error, message=None):
     start = time.monotonic()
     with pytest.raises(error, match=message):
-        engine.run(inputs, **options)
+        yield
     assert time.monotonic() - start < 10
+
+
+def assert_stops(engine, inputs, error, message, **options):
+    with raises_soon(error, message):
+        engine.run(inputs, **options)
 
 
 def test_a_timeout_stops_an_endless_loop(device):
@@ -51,16 +57,10 @@ def test_another_thread_can_cancel(device):
 def test_ctrl_c_stops_a_run(device):
     engine = pliant.load(LOOP, device)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
-
-    def run_until_interrupted():
+    with raises_soon(KeyboardInterrupt):
         threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
         engine.run(ENDLESS)
-
-    start = time.monotonic()
-    with pytest.raises(KeyboardInterrupt):
-        run_until_interrupted()
     signal.signal(signal.SIGINT, before)
-    assert time.monotonic() - start < 10
     assert_close(engine.run(BRIEF), oracle(LOOP)(BRIEF))
 
 
