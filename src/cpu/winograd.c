@@ -144,7 +144,8 @@ static void finish_panel(block *b, const float *sums, int64_t columns) {
       *bias = epilogue_bias(&job->c->epilogue, job->launch, b->position, width, b->spare).data;
   rows[w->points] = bias ? bias : memset(b->spare, 0, (size_t)width * sizeof *bias);
   unsigned faults = 0;
-  for (int64_t line = 0; line < b->lines; line++)
+  for (int64_t line = 0; line < b->lines; line++) {
+    int64_t origin = first_row(b, line);
     for (int64_t first = 0; first < b->tiles; first += piece) {
       for (int64_t tile = first; tile < min64(first + piece, b->tiles); tile++) {
         for (int k = 0; k < w->points; k++)
@@ -155,11 +156,12 @@ static void finish_panel(block *b, const float *sums, int64_t columns) {
             width);
         if (found) faults |= found & faults_that_count(b, tile);
       }
-      int64_t row = first_row(b, line) + w->tile * first;
+      int64_t row = origin + w->tile * first;
       epilogue_run(job->launch, b->worker, job->c->epilogue.is_flat, b->position, row,
                    row + min64(w->tile * piece, b->outputs - w->tile * first), columns,
                    (matrix){b->results, width});
     }
+  }
   if (faults) job->is_spoilt = true;
 }
 
