@@ -1,12 +1,11 @@
 """Runs programs that were written for TensorRT or ONNX Runtime, as their users would."""
 
-import importlib.util
 import os
 import subprocess
 import sys
 from pathlib import Path
 
-from support import BUILD, HAS_GPU
+from support import BUILD, HAS_GPU, real_nvrtc
 
 POLYGRAPHY = ["-c", "import sys; from polygraphy.tools._main import main; sys.exit(main())"]
 
@@ -17,8 +16,7 @@ def environment(device):
     added = {"PLIANT_TRT_DEVICE": device}
     if device == "cuda" and not HAS_GPU:
         folders.append(BUILD / "tests/cuda_host")
-        nvidia = Path(importlib.util.find_spec("nvidia").submodule_search_locations[0])
-        added["FAKE_NVRTC_REAL"] = str(nvidia / "cuda_nvrtc/lib/libnvrtc.so.12")
+        added |= real_nvrtc()
     paths = [*map(str, folders), *filter(None, [os.environ.get("LD_LIBRARY_PATH")])]
     return os.environ | added | {"LD_LIBRARY_PATH": os.pathsep.join(paths)}
 

@@ -2,13 +2,11 @@
 
 import ctypes
 import functools
-import importlib.util
 import os
 import tempfile
-from pathlib import Path
 
 import pytest
-from support import BUILD, HAS_GPU
+from support import BUILD, HAS_GPU, real_nvrtc
 
 _cache = tempfile.TemporaryDirectory()
 os.environ.setdefault("PLIANT_CACHE_DIR", _cache.name)
@@ -17,8 +15,7 @@ os.environ.setdefault("PLIANT_CACHE_DIR", _cache.name)
 @functools.cache
 def stand_ins():
     """The driver and NVRTC. A library that is loaded answers to its name, so pliant finds these."""
-    nvidia = Path(importlib.util.find_spec("nvidia").submodule_search_locations[0])
-    os.environ["FAKE_NVRTC_REAL"] = str(nvidia / "cuda_nvrtc/lib/libnvrtc.so.12")
+    os.environ.update(real_nvrtc())
     folder = BUILD / "tests/cuda_host"
     return ctypes.CDLL(folder / "libcuda.so.1"), ctypes.CDLL(folder / "libnvrtc.so.13")
 

@@ -1,6 +1,7 @@
 """Small models written as text, and checks of pliant against ONNX Runtime on them."""
 
 import ctypes
+import importlib.util
 import os
 import re
 import subprocess
@@ -14,6 +15,12 @@ import pliant
 
 BUILD = Path(os.environ.get("PLIANT_BUILD", Path(__file__).parents[1] / "build/dev"))
 HAS_GPU = Path("/dev/nvidiactl").exists()
+
+
+def real_nvrtc():
+    """The variable by which the stand-in for NVRTC finds the one that pip installed."""
+    nvidia = Path(importlib.util.find_spec("nvidia").submodule_search_locations[0])
+    return {"FAKE_NVRTC_REAL": str(nvidia / "cuda_nvrtc/lib")}
 
 
 class Tensor(ctypes.Structure):

@@ -2,6 +2,8 @@
 // gives a shared library made by the host's C++ compiler as the "cubin", after its size.
 #include <dlfcn.h>
 #include <ftw.h>
+#include <glob.h>
+#include <limits.h>
 #include <spawn.h>
 #include <stdatomic.h>
 #include <stdint.h>
@@ -43,11 +45,23 @@ int nvrtcDestroyProgram(program **p);
 
 #define REAL(name, ...) ((__typeof__(&nvrtc##name))dlsym(library, "nvrtc" #name))(__VA_ARGS__)
 
+static void *open_real(const char *name) {
+  const char *folder = getenv("FAKE_NVRTC_REAL");
+  if (!folder) return NULL;
+  char pattern[PATH_MAX];
+  snprintf(pattern, sizeof pattern, "%s/%s.so.*", folder, name);
+  glob_t found;
+  if (glob(pattern, 0, NULL, &found)) return NULL;
+  void *library = dlopen(*found.gl_pathv, RTLD_NOW);
+  globfree(&found);
+  return library;
+}
+
 static int compile_for_gpu(program *p, int count, const char *const *options) {
-  const char *path = getenv("FAKE_NVRTC_REAL");
-  void *library = path ? dlopen(path, RTLD_NOW) : NULL;
+  // NVRTC finds its builtins through its run path, which is lost when a sanitizer wraps dlopen.
+  void *library = open_real("libnvrtc-builtins") ? open_real("libnvrtc") : NULL;
   program *real = NULL;
-  if (!library) return snprintf(p->log, sizeof p->log, "FAKE_NVRTC_REAL does not name NVRTC");
+  if (!library) return snprintf(p->log, sizeof p->log, "FAKE_NVRTC_REAL is no folder with NVRTC");
   REAL(CreateProgram, &real, p->source, "kernel.cu", p->header_count, p->headers, p->names);
   int result = REAL(CompileProgram, real, count, options);
   size_t size = 0;
@@ -82,8 +96,11 @@ static int compile_for_host(program *p, const char *folder) {
   char source[256], output[256];
   snprintf(source, sizeof source, "%s/kernel.cc", folder);
   snprintf(output, sizeof output, "%s/kernel.so", folder);
-  // A misaligned access is a fault on a GPU, so it traps here too.
-  const char *command[] = {"c++",
+  // A misaligned access is a fault on a GPU, so it traps here too. A preloaded sanitizer would
+  // report the compiler's own leaks.
+  const char *command[] = {"env",
+                           "--unset=LD_PRELOAD",
+                           "c++",
                            "-std=c++17",
                            "-Og",
                            "-w",

@@ -46,10 +46,12 @@ SMALL = model(
 def run(folder, program, device, *arguments):
     proto = onnx.load_from_string(DATA if device == "cpu" or HAS_GPU else SMALL)
     onnx.save(proto, folder / "m.onnx", save_as_external_data=True, location="w.onnx.data")
+    # What other tests left in a cache would decide which steps there are to fail or to race.
+    variables = {"ASAN_OPTIONS": "exitcode=99", "PLIANT_CACHE_DIR": str(folder / "cache")}
     done = subprocess.run(
         [BUILD / "tests" / program, "m.onnx", device, *arguments],
         cwd=folder,
-        env=environment(device) | {"ASAN_OPTIONS": "exitcode=99"},
+        env=environment(device) | variables,
         capture_output=True,
         text=True,
         timeout=600,
