@@ -23,23 +23,26 @@ typedef struct {
 #define CLEAR(t, ...) __asm__ volatile("tilezero %%tmm" #t ::)
 #define MULTIPLY(c, a, b) __asm__ volatile("tdpbf16ps %%tmm" #b ", %%tmm" #a ", %%tmm" #c ::)
 #else
-static _Thread_local tile_shapes shaped;
-static _Thread_local union {
+typedef union {
   float sums[SIDE][SIDE];
   uint16_t pairs[SIDE][SIDE][2];
-} tiles[8];
+} played_tile;
+
+static _Thread_local tile_shapes shaped;
+static _Thread_local played_tile tiles[8];
 
 static void copy_tile(int t, float *to, int64_t to_pitch, const float *from, int64_t from_pitch) {
   for (int r = 0; r < shaped.rows[t]; r++)
     memcpy(to + r * to_pitch, from + r * from_pitch, shaped.bytes[t]);
 }
 
-static void multiply_tiles(int c, int a, int b) {
+static void multiply_tiles(played_tile *c, const played_tile *a, const played_tile *b, int terms) {
   for (int r = 0; r < SIDE; r++)
-    for (int k = 0; k < shaped.bytes[a] / 2; k++)
+    for (int k = 0; k < terms; k++) {
+      float factor = bfloat_to_float(a->pairs[r][k / 2][k % 2]);
       for (int at = 0; at < SIDE; at++)
-        tiles[c].sums[r][at] += bfloat_to_float(tiles[a].pairs[r][k / 2][k % 2]) *
-                                bfloat_to_float(tiles[b].pairs[k / 2][at][k % 2]);
+        c->sums[r][at] += factor * bfloat_to_float(b->pairs[k / 2][at][k % 2]);
+    }
 }
 
 #define SHAPE_TILES(shapes) (shaped = (shapes))
@@ -48,7 +51,7 @@ static void multiply_tiles(int c, int a, int b) {
 #define STREAM LOAD
 #define STORE(t, data, pitch) copy_tile(t, data, pitch, (float *)&tiles[t], SIDE)
 #define CLEAR(t, ...) memset(&tiles[t], 0, sizeof *tiles)
-#define MULTIPLY multiply_tiles
+#define MULTIPLY(c, a, b) multiply_tiles(tiles + (c), tiles + (a), tiles + (b), shaped.bytes[a] / 2)
 #endif
 
 // Tiles 0 to 3 are the sums, 4 and 5 are A, and 6 and 7 are B.
