@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+from onnx.reference import ReferenceEvaluator
 
 import pliant
 
@@ -87,6 +88,14 @@ def check(data, calls, device="cpu", precision="fp32", tolerance=2e-5, variants=
         assert_close(engine.run(inputs), expected(inputs), tolerance)
     assert engine.variant_count == variants
     return engine
+
+
+def check_with_onnx(data, calls, device):
+    """For what ONNX Runtime lacks."""
+    engine, reference = pliant.load(data, device), ReferenceEvaluator(onnx.load_from_string(data))
+    for inputs in calls:
+        expected = dict(zip(reference.output_names, reference.run(None, inputs), strict=True))
+        assert_close(engine.run(inputs), expected)
 
 
 def kernels(engine):

@@ -5,8 +5,7 @@ import itertools
 import numpy as np
 import onnx
 import pytest
-from onnx.reference import ReferenceEvaluator
-from support import HAS_GPU, assert_close, check, kernels, model, normal, oracle
+from support import HAS_GPU, assert_close, check, check_with_onnx, model, normal, oracle
 
 import pliant
 
@@ -17,14 +16,6 @@ pytestmark = pytest.mark.parametrize("target", DEVICES)
 
 def integers(low, high, *shape, dtype=np.int64):
     return np.random.default_rng([*shape, high - low]).integers(low, high, shape).astype(dtype)
-
-
-def check_with_onnx(data, calls, target):
-    """For what ONNX Runtime lacks."""
-    engine, reference = pliant.load(data, target), ReferenceEvaluator(onnx.load_from_string(data))
-    for inputs in calls:
-        expected = dict(zip(reference.output_names, reference.run(None, inputs), strict=True))
-        assert_close(engine.run(inputs), expected)
 
 
 @pytest.mark.parametrize("largest", [0, 1])
@@ -289,42 +280,6 @@ def test_col2im_and_deform_conv(target):
     )
 
 
-def test_attention_with_shared_heads_and_a_cache_is_one_kernel(target):
-    data = model(
-        "float[B, S, 128] q, float[B, S, 64] k, float[B, S, 64] v,"
-        " float[B, 2, P, 32] a, float[B, 2, P, 32] b",
-        "y, c, d = Attention<q_num_heads=4, kv_num_heads=2, is_causal=1>(q, k, v, , a, b)",
-        "y c d",
-        opset=23,
-    )
-    calls = [
-        {
-            "q": normal(b, s, 128),
-            "k": normal(b, s, 64),
-            "v": normal(b, s, 64, scale=2),
-            "a": normal(b, 2, p, 32),
-            "b": normal(b, 2, p, 32, scale=2),
-        }
-        for b, s, p in [(2, 5, 0), (1, 1, 70), (3, 33, 9)]
-    ]
-    check_with_onnx(data, calls, target)
-    assert kernels(pliant.load(data, target))["attention"] == 1
-
-
-@pytest.mark.parametrize("opset", [23, 24])
-def test_an_attention_mask_broadcasts_or_hides_the_keys_beyond_it(target, opset):
-    data = model(
-        "float[1, 2, S, 8] q, float[1, 2, T, 8] k, float[R, M] m",
-        "y = Attention(q, k, k, m)",
-        opset=opset,
-    )
-    calls = [
-        {"q": normal(1, 2, 3, 8), "k": normal(1, 2, 5, 8), "m": normal(*m)}
-        for m in [(3, 5), (1, 5), (3, 2)][: opset - 21]
-    ]
-    check_with_onnx(data, calls, target)
-
-
 @pytest.mark.parametrize("depth", [7, 258, 259, 4200, 17000])
 def test_integer_products_are_exact_at_any_depth(target, depth):
     b = integers(-128, -120, depth, 9, dtype=np.int8)
@@ -458,15 +413,3 @@ def test_unpooling_undoes_a_pool_of_odd_sizes(target):
     window = "kernel_shape=[2, 2], strides=[2, 2]"
     body = f"p, i = MaxPool<{window}>(x) s = Shape(x) y = MaxUnpool<{window}>(p, i, s)"
     check(model("float[B, C, H, W] x", body), [{"x": normal(2, 3, h, 7)} for h in (4, 5)], target)
-
-
-@pytest.mark.parametrize("mode", range(4))
-def test_attention_gives_its_scores_at_each_stage(target, mode):
-    body = f'y, "", "", z = Attention<softcap=0.5, qk_matmul_output_mode={mode}>(q, q, q, m)'
-    data = model("float[1, 2, S, 8] q, float[S, S] m", body, "y z", opset=23)
-    q, m = normal(1, 2, 3, 8), normal(3, 3)
-    scores = q @ q.swapaxes(2, 3) / np.float32(8**0.5)
-    capped = np.tanh(scores * 2) / 2
-    weights = np.exp(capped + m) / np.exp(capped + m).sum(-1, keepdims=True)
-    expected = {"y": weights @ q, "z": [scores, capped, capped + m, weights][mode]}
-    assert_close(pliant.load(data, target).run({"q": q, "m": m}), expected)

@@ -30,29 +30,61 @@ static sym masked(const op_context *c, const ir_axes *shape, sym score) {
   return or_else(seen, sym_add(score, sym_cast(value, score->type)), -INFINITY);
 }
 
+// A key that is `distance` beyond its query is hidden if the window on that side is shorter.
+static sym windowed(const op_context *c, const char *name, sym distance, sym score) {
+  int64_t size = op_int(c, name, -1);
+  if (size < -1) op_fail("its %s must be -1 or more", name);
+  return size < 0 ? score
+                  : or_else(sym_le(distance, op_number(c, min64(size, MAX_AXIS_SIZE))), score,
+                            -INFINITY);
+}
+
+// `score` with the mask, and -infinity for each key that its query does not see.
+static sym biased(const op_context *c, const ir_axes *shape, sym score) {
+  ir_axes at = ir_positions(shape, 0);
+  ir_node *past = op_optional(c, PAST_KEY);
+  sym count = op_shaped(c, KEY_COUNTS, AXES(shape->at[0]))
+                  ? AT(op_index_input(c, KEY_COUNTS), at.at[0])
+                  : NULL;
+  // The queries follow the past, or else are the last of the keys that count.
+  sym key = at.at[3], place = at.at[2];
+  if (past || count)
+    place = sym_add(place, past ? past->shape.at[2] : sym_sub(count, shape->at[2]));
+  if (op_optional(c, MASK)) score = masked(c, shape, score);
+  if (op_int(c, "is_causal", 0)) score = or_else(sym_le(key, place), score, -INFINITY);
+  score = windowed(c, "left_window_size", sym_sub(place, key), score);
+  score = windowed(c, "right_window_size", sym_sub(key, place), score);
+  return count ? or_else(sym_lt(key, count), score, -INFINITY) : score;
+}
+
+// x with 0 for each query that sees no key. The bias alone decides, so a NaN in the data stays one.
+static ir_node *without_empty_rows(const op_context *c, ir_node *scores, ir_node *x) {
+  if (!op_optional(c, MASK) && !op_optional(c, KEY_COUNTS) && op_int(c, "left_window_size", -1) < 0)
+    return x;
+  sym bias = biased(c, &scores->shape, sym_like(op_element(scores), 0));
+  ir_axes shape = scores->shape;
+  for (int k = 0; k < 3; k++)
+    if (!sym_uses_axis(bias, k)) shape.at[k] = op_number(c, 1);
+  ir_node *sees = op_reduce(c, DTYPE_F32, OP_MAX, &shape, 1U << 3,
+                            as_float(sym_not(is_exactly(bias, -INFINITY))));
+  return op_like(x, or_else(is_above(op_at_broadcast(c, sees, &x->shape), 0), op_element(x), 0));
+}
+
 static ir_node *attention(op_context *c) {
   ir_node *q = with_heads(c, QUERY, "q_num_heads"), *past = op_optional(c, PAST_KEY);
   ir_node *k = c->outputs[1] = heads_append(c, past, with_heads(c, KEY, "kv_num_heads"));
   ir_node *v = c->outputs[2] =
       heads_append(c, op_optional(c, PAST_VALUE), with_heads(c, VALUE, "kv_num_heads"));
-  ir_node *scores = heads_scores(c, q, k), *counts = op_shaped(c, KEY_COUNTS, AXES(q->shape.at[0]));
-  ir_axes at = ir_positions(&scores->shape, 0);
+  ir_node *scores = heads_scores(c, q, k);
   sym scaled = heads_scaled(c, scores, q->shape.at[3]), capped = heads_capped(c, scaled);
-  sym score = capped;
-  if (op_optional(c, MASK)) score = masked(c, &scores->shape, score);
-  if (op_int(c, "is_causal", 0))
-    score = or_else(sym_le(at.at[3], past ? sym_add(at.at[2], past->shape.at[2]) : at.at[2]), score,
-                    -INFINITY);
-  if (counts)
-    score =
-        or_else(sym_lt(at.at[3], AT(op_index_input(c, KEY_COUNTS), at.at[0])), score, -INFINITY);
+  sym score = biased(c, &scores->shape, capped);
   ir_node *weights = ir_normalize(op_like(scores, score), 3, NORM_SOFTMAX, 0);
   int64_t stage = op_int(c, "qk_matmul_output_mode", 0);
   if (stage < 0 || stage > 3) op_unsupported("pliant does not support its qk_matmul_output_mode");
   if (op_wants_output(c, 3))
-    c->outputs[3] =
-        op_typed(scores, q->type, (sym[]){scaled, capped, score, op_element(weights)}[stage]);
-  ir_node *y = op_cast(heads_weigh(c, weights, v), q->type);
+    c->outputs[3] = stage == 3 ? op_cast(without_empty_rows(c, scores, weights), q->type)
+                               : op_typed(scores, q->type, (sym[]){scaled, capped, score}[stage]);
+  ir_node *y = op_cast(without_empty_rows(c, scores, heads_weigh(c, weights, v)), q->type);
   return c->inputs[QUERY]->shape.count == 3 ? heads_merge(c, y) : y;
 }
 
