@@ -77,6 +77,23 @@ sym ir_one_level(sym e) {
   return ir_expand(ir_source(e), &index);
 }
 
+typedef struct {
+  uint32_t axes;
+  int left;
+} opener;
+
+static sym open_load(sym_rewriter *rewriter, sym e) {
+  opener *o = rewriter->context;
+  if ((e->axes & o->axes) != o->axes || !(e->flags & SYM_HAS_DATA)) return e;
+  if (e->kind != SYM_LOAD) return NULL;
+  return ir_source(e)->kind == IR_MAP && o->left-- > 0 ? sym_rewriter_run(rewriter, ir_one_level(e))
+                                                       : e;
+}
+
+sym ir_opened(sym e, uint32_t axes, int most) {
+  return sym_rewrite(e, open_load, &(opener){axes, most});
+}
+
 static sym tracked_element(const ir_node *x, const ir_axes *index, int64_t size) {
   bool all_equal = true;
   for (int64_t k = 1; k < size; k++) all_equal &= x->elements[k] == x->elements[0];

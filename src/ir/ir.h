@@ -148,6 +148,8 @@ bool ir_drops_checks(sym value, const ir_axes *index);
 sym ir_expand(const ir_node *x, const ir_axes *index);
 // If e is a load of a map, the map's value there. Else e.
 sym ir_one_level(sym e);
+// e with the same done, up to `most` times in all, to each load whose index uses all of `axes`.
+sym ir_opened(sym e, uint32_t axes, int most);
 
 // Builders. Each may return an existing node that has the same value.
 ir_node *ir_add(ir_graph *g, ir_node node);

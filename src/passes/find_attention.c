@@ -57,27 +57,16 @@ static sym without_scale(sym load, sym *product) {
   return ir_load(view, &index);
 }
 
-typedef struct {
-  uint32_t both; // the query and the key
-  int budget;
-} mask_opener;
-
-static sym open_mask(sym_rewriter *rewriter, sym e) {
-  mask_opener *opener = rewriter->context;
-  if ((e->axes & opener->both) != opener->both || !(e->flags & SYM_HAS_DATA)) return e;
-  if (e->kind != SYM_LOAD) return NULL;
-  if (ir_source(e)->kind != IR_MAP) opener->budget = 0;
-  return --opener->budget < 0 ? e : sym_rewriter_run(rewriter, ir_one_level(e));
-}
-
 static sym with_masks_opened(const finder *f, sym score, int query, int key) {
   enum { DEEPEST = 8, LARGEST_COST = 32 };
-  mask_opener opener = {1U << query | 1U << key, DEEPEST};
-  sym opened = sym_rewrite(score, open_mask, &opener);
+  uint32_t both = 1U << query | 1U << key;
+  sym opened = ir_opened(score, both, DEEPEST);
   if (!f->options->is_wide && sym_uses_axis(opened, query)) return score;
-  return opener.budget >= 0 && sym_cost(opened) <= LARGEST_COST && !(opened->flags & SYM_HAS_CHECK)
-             ? opened
-             : score;
+  sym_list loads = {0};
+  sym_collect(opened, SYM_LOAD, &loads);
+  EACH(load, loads)
+    if (((*load)->axes & both) == both) return score;
+  return sym_cost(opened) <= LARGEST_COST && !(opened->flags & SYM_HAS_CHECK) ? opened : score;
 }
 
 static void visit(ir_node *x, void *argument) {

@@ -139,3 +139,19 @@ def test_a_query_that_sees_no_key_gives_zeros_and_a_nan_stays_one(device, mask, 
     assert_close(
         result, {name: expected[name] for name in outputs.split()}, 1e-2 if narrow else 2e-5
     )
+
+
+def test_a_mask_that_is_computed_is_never_stored():
+    data = model(
+        "float[1, 1, S, 32] q, int64[S] at, bool[1, 1, 1, S] real",
+        "down = Unsqueeze(at, last) before = LessOrEqual(at, down) seen = And(before, real)"
+        " m = Where(seen, zero, never) y = Attention(q, q, q, m)",
+        opset=23,
+        last=[1],
+        zero=0.0,
+        never=-np.inf,
+    )
+    q, at = normal(1, 1, 3000, 32), np.arange(3000)
+    engine = pliant.load(data, "cpu", threads=1, memory_limit=4 << 20)
+    result = engine.run({"q": q, "at": at, "real": (at > 4)[None, None, None]})
+    assert_close(result, {"y": attend(q, q, np.tri(3000, dtype=bool) & (at > 4))[1]})

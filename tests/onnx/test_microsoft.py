@@ -138,10 +138,27 @@ def test_multi_head_cross_attention(target, by_head, causal):
                 "q": normal(b, s, 16),
                 "k": normal(b, 2, t + 1, 8) if by_head else normal(b, t + 1, 16),
             }
-            for b, s, t in SIZES
+            for b, s, t in [*SIZES, (1, 2, 3)]
         ],
         target,
     )
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "y = ms.MultiHeadAttention<num_heads=2, unidirectional=1>(q, q, q, , , a)",
+        "y, c, d = ms.GroupQueryAttention<num_heads=2, kv_num_heads=2>"
+        "(q, q, q, , , last, total, , , , a)",
+    ],
+)
+def test_padding_on_the_left_makes_no_nan(target, node):
+    data = contrib(
+        "float[1, 9, 64] q, float[1, 1, 9, 9] a", node, last=np.int32([8]), total=np.int32(9)
+    )
+    inputs = {"q": normal(1, 9, 64), "a": normal(1, 1, 9, 9)}
+    inputs["a"][..., 0] = -np.inf
+    assert np.isfinite(check(data, [inputs], target).run(inputs)["y"]).all()
 
 
 @pytest.mark.parametrize(

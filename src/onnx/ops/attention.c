@@ -57,17 +57,11 @@ static sym biased(const op_context *c, const ir_axes *shape, sym score) {
   return count ? or_else(sym_lt(key, count), score, -INFINITY) : score;
 }
 
-// x with 0 for each query that sees no key. The bias alone decides, so a NaN in the data stays one.
 static ir_node *without_empty_rows(const op_context *c, ir_node *scores, ir_node *x) {
   if (!op_optional(c, MASK) && !op_optional(c, KEY_COUNTS) && op_int(c, "left_window_size", -1) < 0)
     return x;
-  sym bias = biased(c, &scores->shape, sym_like(op_element(scores), 0));
-  ir_axes shape = scores->shape;
-  for (int k = 0; k < 3; k++)
-    if (!sym_uses_axis(bias, k)) shape.at[k] = op_number(c, 1);
-  ir_node *sees = op_reduce(c, DTYPE_F32, OP_MAX, &shape, 1U << 3,
-                            as_float(sym_not(is_exactly(bias, -INFINITY))));
-  return op_like(x, or_else(is_above(op_at_broadcast(c, sees, &x->shape), 0), op_element(x), 0));
+  return heads_clear_rows(c, x, scores->shape,
+                          biased(c, &scores->shape, sym_like(op_element(scores), 0)));
 }
 
 static ir_node *attention(op_context *c) {

@@ -1,5 +1,7 @@
 #include "onnx/ops/heads.h"
 
+#include <math.h>
+
 ir_node *heads_split(const op_context *c, ir_node *x, int64_t heads) {
   if (x->shape.count != 3) op_fail("it needs %s to have rank 3", x->origin);
   sym count = op_number(c, heads), channels = op_divide(c, x->shape.at[2], count);
@@ -48,6 +50,18 @@ sym heads_scaled(const op_context *c, ir_node *scores, sym channels) {
 sym heads_capped(const op_context *c, sym score) {
   double cap = op_float(c, "softcap", 0);
   return cap > 0 ? times(call(OP_TANH, over(score, sym_like(score, cap))), cap) : score;
+}
+
+ir_node *heads_clear_rows(const op_context *c, ir_node *x, ir_axes shape, sym bias) {
+  enum { QUERIES = 1U << 2, KEYS = 1U << 3, DEEPEST = 32, LARGEST_COST = 100 };
+  // A mask that is computed would have to be stored if this read it too.
+  sym opened = ir_opened(bias, QUERIES | KEYS, DEEPEST);
+  if (sym_cost(opened) <= LARGEST_COST && !(opened->flags & SYM_HAS_CHECK)) bias = opened;
+  for (int k = 0; k < 3; k++)
+    if (!sym_uses_axis(bias, k)) shape.at[k] = op_number(c, 1);
+  ir_node *sees =
+      op_reduce(c, DTYPE_F32, OP_MAX, &shape, KEYS, as_float(sym_not(is_exactly(bias, -INFINITY))));
+  return op_like(x, or_else(is_above(op_at_broadcast(c, sees, &x->shape), 0), op_element(x), 0));
 }
 
 ir_node *heads_rotate(const op_context *c, ir_node *x, sym width, bool interleaved,

@@ -17,6 +17,9 @@ ir_node *heads_weigh(const op_context *c, ir_node *weights, ir_node *v);
 // One of the scores, after the node's `scale`, and then after its `softcap`.
 sym heads_scaled(const op_context *c, ir_node *scores, sym channels);
 sym heads_capped(const op_context *c, sym score);
+// x with 0 for each query whose `bias` is -infinity for all keys. `bias` is an expression over
+// `shape`, that of the scores. It alone decides, so a NaN in the data stays one.
+ir_node *heads_clear_rows(const op_context *c, ir_node *x, ir_axes shape, sym bias);
 
 // Turns the first `width` channels of x in pairs. The cosine and sine of pair `pair` are at `row`
 // of the two tables. `row` is an index over x's own positions.

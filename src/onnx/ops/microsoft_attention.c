@@ -1,4 +1,5 @@
 // The attention operators of com.microsoft, as ONNX Runtime computes them on a CPU.
+#include <float.h>
 #include <math.h>
 
 #include "onnx/ops/heads.h"
@@ -43,10 +44,11 @@ static ir_node *attend(const op_context *c, ir_node *const *qkv, sym past, int m
   if (op_optional(c, mask))
     score = sym_add(score, or_else(is_unmasked(c, mask, &scores->shape), sym_like(score, 0),
                                    op_float(c, "mask_filter_value", -10000)));
+  // As in ONNX Runtime, the last query sees all keys, and no row is left with only -infinity.
   if (op_int(c, "unidirectional", 0))
-    score = or_else(
-        sym_or(is_exactly(scores->shape.at[2], 1), sym_le(at.at[3], sym_add(at.at[2], past))),
-        score, -INFINITY);
+    score = or_else(sym_or(sym_eq(sym_offset(at.at[2], 1), scores->shape.at[2]),
+                           sym_le(at.at[3], sym_add(at.at[2], past))),
+                    score, -FLT_MAX);
   return heads_merge(
       c, heads_weigh(c, ir_normalize(op_like(scores, score), 3, NORM_SOFTMAX, 0), qkv[2]));
 }
@@ -219,9 +221,10 @@ static ir_node *group_query_attention(op_context *c) {
   sym key = sym_index(3, total),
       score = heads_capped(c, heads_scaled(c, scores, qkv[0]->shape.at[3])),
       seen = sym_le(key, last);
-  if (op_optional(c, SCORE_BIAS))
-    score = sym_add(
-        score, sym_cast(op_at_broadcast(c, c->inputs[SCORE_BIAS], &scores->shape), score->type));
+  sym bias = op_optional(c, SCORE_BIAS)
+                 ? sym_cast(op_at_broadcast(c, c->inputs[SCORE_BIAS], &scores->shape), score->type)
+                 : NULL;
+  if (bias) score = sym_add(score, bias);
   if (op_int(c, "causal", 1)) seen = sym_and(seen, sym_le(key, place));
   // A query that is padding still sees a key, so that it makes no NaN.
   if (op_int(c, "local_window_size", -1) >= 0)
@@ -230,7 +233,9 @@ static ir_node *group_query_attention(op_context *c) {
         sym_lt(sym_offset(sym_min(place, last), -op_positive(c, "local_window_size", 0)), key));
   ir_node *weights =
       ir_normalize(op_like(scores, or_else(seen, score, -INFINITY)), 3, NORM_SOFTMAX, 0);
-  return heads_merge(c, heads_weigh(c, weights, op_part(c->outputs[2], 2, op_number(c, 0), total)));
+  ir_node *y = heads_weigh(c, weights, op_part(c->outputs[2], 2, op_number(c, 0), total));
+  return heads_merge(c, bias ? heads_clear_rows(c, y, scores->shape, or_else(seen, bias, -INFINITY))
+                             : y);
 }
 
 const op_row microsoft_attention_ops[] = {
