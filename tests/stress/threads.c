@@ -12,6 +12,13 @@ static pliant_engine *engine;
 static uint64_t expected[SIZES];
 static atomic_int running = THREADS;
 
+// NVRTC publishes its own locks with atomics, which ThreadSanitizer can't see in a library that was
+// built without it.
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+__attribute__((visibility("default"))) const char *__tsan_default_suppressions(void) {
+  return "called_from_lib:libnvrtc.so.12";
+}
+
 static void expect_success(pliant_status *status) {
   EXPECT(!status, "%s\n", pliant_status_message(status));
 }
