@@ -34,13 +34,18 @@ static sym is_unmasked(const op_context *c, int k, const ir_axes *shape) {
   return is_above(op_at_broadcast(c, mask, shape), 0);
 }
 
+// What input k adds to one of the scores, or NULL.
+static sym score_bias(const op_context *c, int k, const ir_node *scores) {
+  ir_node *bias = op_optional(c, k);
+  return bias ? sym_cast(op_at_broadcast(c, bias, &scores->shape), scores->type) : NULL;
+}
+
 static ir_node *attend(const op_context *c, ir_node *const *qkv, sym past, int mask, int bias) {
   ir_node *scores = heads_scores(c, qkv[0], qkv[1]);
   ir_axes at = ir_positions(&scores->shape, 0);
   sym score = heads_scaled(c, scores, qkv[0]->shape.at[3]);
-  if (op_optional(c, bias))
-    score =
-        sym_add(score, sym_cast(op_at_broadcast(c, c->inputs[bias], &scores->shape), score->type));
+  sym added = score_bias(c, bias, scores);
+  if (added) score = sym_add(score, added);
   if (op_optional(c, mask))
     score = sym_add(score, or_else(is_unmasked(c, mask, &scores->shape), sym_like(score, 0),
                                    op_float(c, "mask_filter_value", -10000)));
@@ -221,9 +226,7 @@ static ir_node *group_query_attention(op_context *c) {
   sym key = sym_index(3, total),
       score = heads_capped(c, heads_scaled(c, scores, qkv[0]->shape.at[3])),
       seen = sym_le(key, last);
-  sym bias = op_optional(c, SCORE_BIAS)
-                 ? sym_cast(op_at_broadcast(c, c->inputs[SCORE_BIAS], &scores->shape), score->type)
-                 : NULL;
+  sym bias = score_bias(c, SCORE_BIAS, scores);
   if (bias) score = sym_add(score, bias);
   if (op_int(c, "causal", 1)) seen = sym_and(seen, sym_le(key, place));
   // A query that is padding still sees a key, so that it makes no NaN.
