@@ -50,8 +50,18 @@ typedef struct {
   map uses;
 } folder;
 
+static void let_go_of_sources(const ir_node *x, map *uses) {
+  sym_list loads = {0};
+  EACH(e, x->exprs) sym_collect(*e, SYM_LOAD, &loads);
+  EACH(load, loads) {
+    int left = map_get_index(uses, ir_source(*load)) - 1;
+    map_put_index(uses, ir_source(*load), left);
+    ir_let_go(ir_source(*load), left == 0);
+  }
+}
+
 static void visit(ir_node *x, void *argument) {
-  const folder *f = argument;
+  folder *f = argument;
   const pass_options *options = f->options;
   if (x->kind != IR_CONTRACT)
     EACH(e, x->exprs) *e = pass_inline(*e, never, NULL);
@@ -62,9 +72,7 @@ static void visit(ir_node *x, void *argument) {
   ref_environment environment = {0};
   fail_on(is_large_and_simple(x) ? options->fold(x, data) : ref_evaluate(x, &environment, data));
   if (environment.failed_site) return; // the run will name the bad index, if it gets there
-  ir_nodes sources = {0};
-  ir_collect_sources(x, &sources);
-  EACH(source, sources) ir_let_go(*source, map_get_index(&f->uses, *source) == 1);
+  let_go_of_sources(x, &f->uses);
   x->owns_data = true;
   x->elements = ir_constant(x->graph, x->type, &x->shape, data)->elements;
   x->kind = IR_CONSTANT;

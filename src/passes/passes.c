@@ -4,7 +4,9 @@
 static void optimize(ir_graph *g, void *argument) {
   const pass_options *options = argument;
   pass_remove_dead(g);
+  pass_interpolate_last(g, options);
   pass_inline_views(g);
+  pass_fold_repeats(g);
   pass_scatter_to_select(g);
   if (options->is_wide) pass_order_scatters(g);
   pass_roll_concat(g);

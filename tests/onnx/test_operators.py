@@ -1,5 +1,8 @@
 """Each family of operators at several shapes from one engine, against ONNX Runtime."""
 
+import itertools
+import math
+
 import list_operators
 import numpy as np
 import pytest
@@ -47,6 +50,27 @@ def test_convolutions_in_three_dimensions(device, op):
         b=normal(4),
     )
     check(data, calls_of((1, 4, 2, 3, 2), (2, 4, 5, 4, 7)), device)
+
+
+def transposed_with_a_nan(taps, stride, dilation, pad):
+    attributes = f"strides=[{stride}], dilations=[{dilation}], pads=[{pad}, 0]"
+    x = normal(2, 8, 12)
+    x[1, 2, 5] = np.nan
+    data = model("float[B, 8, T] x", f"y = ConvTranspose<{attributes}>(x, w)", w=normal(8, 6, taps))
+    return data, [{"x": x}]
+
+
+@pytest.mark.parametrize("case", [(3, 1, 2, 1), (4, 4, 6, 3), (2, 3, 1, 0)])
+def test_a_transposed_convolution_keeps_a_nan_to_the_outputs_that_it_reaches(device, case):
+    check(*transposed_with_a_nan(*case), device)
+
+
+def test_a_transposed_convolution_takes_any_stride_with_any_dilation():
+    for taps, stride, dilation in itertools.product((1, 2, 3, 6), range(1, 7), range(1, 7)):
+        data, calls = transposed_with_a_nan(taps, stride, dilation, (taps + stride) % 4)
+        period = stride // math.gcd(stride, dilation)
+        is_even = taps < period or taps % period == 0
+        check(data, calls * is_even + calls_of((1, 8, 4), (3, 8, 9)))
 
 
 def test_a_convolution_whose_weights_are_an_input(device):

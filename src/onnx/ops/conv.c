@@ -74,9 +74,42 @@ static void size_transposed_output(const op_context *c, window *w, const ir_axes
   }
 }
 
-// The weights as (phase..., tap..., group, in, out). With stride s, outputs s * q + r use only
-// every s-th tap, so each phase r is a plain convolution with a shorter kernel, and no zero is
-// multiplied.
+// With stride s, outputs s * q + r use only some evenly spaced taps, so each phase r is a plain
+// convolution with a shorter kernel.
+typedef struct {
+  int64_t tap_step, input_step;
+  sym first_tap, first_input; // the input is counted from q
+  sym has_taps;
+} phase_taps;
+
+// The greatest common divisor of a and m, which is also `*factor` * a modulo m.
+static int64_t common_divisor(int64_t a, int64_t m, int64_t *factor) {
+  *factor = 0;
+  for (int64_t next = 1; a;) {
+    int64_t rest = m % a, after = *factor - m / a * next;
+    m = a;
+    a = rest;
+    *factor = next;
+    next = after;
+  }
+  return m;
+}
+
+static phase_taps taps_of_phase(const op_context *c, const window *w, int k, sym phase) {
+  int64_t stride = w->stride[k], dilation = w->dilation[k], inverse,
+          common = common_divisor(dilation, stride, &inverse);
+  phase_taps p = {stride / common, dilation / common};
+  sym place = sym_add(phase, w->before[k]), steps = sym_div(place, op_number(c, common));
+  p.first_tap = sym_mod(sym_scale(steps, inverse), op_number(c, p.tap_step));
+  p.first_input = sym_sub(sym_div(place, op_number(c, stride)),
+                          sym_div(sym_scale(p.first_tap, dilation), op_number(c, stride)));
+  p.has_taps = sym_and(sym_eq(sym_scale(steps, common), place),
+                       sym_lt(p.first_tap, op_number(c, w->kernel[k])));
+  return p;
+}
+
+// The weights as (phase..., tap..., group, in, out). A phase with fewer taps than another has
+// zeros.
 static ir_node *weights_by_phase(const op_context *c, const window *w, ir_node *weights,
                                  const ir_axes *taps, sym groups) {
   ir_axes shape = {0};
@@ -87,16 +120,14 @@ static ir_node *weights_by_phase(const op_context *c, const window *w, ir_node *
   ir_axes at = ir_positions(&shape, 0);
   const sym *channels = &at.at[shape.count - 3];
   ir_axes index = {2, {sym_add(sym_mul(channels[0], taps->at[w->rank]), channels[1]), channels[2]}};
-  sym on_tap = op_number(c, 1), zero = sym_cast(op_number(c, 0), weights->type);
+  sym has_taps = op_number(c, 1), zero = sym_cast(op_number(c, 0), weights->type);
   for (int k = 0; k < w->rank; k++) {
-    sym dilation = op_number(c, w->dilation[k]);
-    sym offset = sym_add(sym_mod(sym_add(at.at[k], w->before[k]), shape.at[k]),
-                         sym_mul(at.at[w->rank + k], shape.at[k]));
-    on_tap = sym_and(on_tap, sym_eq(sym_mod(offset, dilation), op_number(c, 0)));
-    ir_push(&index, sym_div(offset, dilation));
+    phase_taps p = taps_of_phase(c, w, k, at.at[k]);
+    ir_push(&index, sym_add(p.first_tap, sym_scale(at.at[w->rank + k], p.tap_step)));
+    has_taps = sym_and(has_taps, p.has_taps);
   }
   return ir_map(c->graph, weights->type, &shape,
-                sym_select(on_tap, ir_at_padded(weights, &index, zero), zero));
+                sym_select(has_taps, ir_at_padded(weights, &index, zero), zero));
 }
 
 static ir_node *conv_transpose(op_context *c) {
@@ -109,11 +140,13 @@ static ir_node *conv_transpose(op_context *c) {
                         groups);
   size_transposed_output(c, &w, &x->shape);
 
+  phase_taps phases[MAX_SPATIAL];
   ir_axes shape = {1, {x->shape.at[0]}}, reduced = {0};
   for (int k = 0; k < w.rank; k++) {
     sym stride = op_number(c, w.stride[k]);
     op_append_axes(&shape, &(ir_axes){2, {sym_ceil_div(w.output[k], stride), stride}});
-    ir_push(&reduced, op_number(c, ceil_div(window_span(&w, k), w.stride[k])));
+    phases[k] = taps_of_phase(c, &w, k, sym_index(2 + 2 * k, stride));
+    ir_push(&reduced, op_number(c, ceil_div(w.kernel[k], phases[k].tap_step)));
   }
   op_append_axes(&shape, &(ir_axes){2, {groups, weights->shape.at[1]}});
   ir_push(&reduced, inner);
@@ -121,25 +154,26 @@ static ir_node *conv_transpose(op_context *c) {
   sym group = at.at[shape.count - 2], channel = tap.at[w.rank];
   ir_axes from = {2, {at.at[0], sym_add(sym_mul(group, inner), channel)}};
   for (int k = 0; k < w.rank; k++) {
-    sym phase = at.at[2 + 2 * k], carry = sym_div(sym_add(phase, w.before[k]), shape.at[2 + 2 * k]);
-    ir_push(&from, sym_sub(sym_add(at.at[1 + 2 * k], carry), tap.at[k]));
-    ir_push(&by, phase);
+    // A phase with no taps reads only padding.
+    sym first =
+        sym_select(phases[k].has_taps, phases[k].first_input, sym_scale(shape.at[1 + 2 * k], -1));
+    ir_push(&from,
+            sym_sub(sym_add(at.at[1 + 2 * k], first), sym_scale(tap.at[k], phases[k].input_step)));
+    ir_push(&by, at.at[2 + 2 * k]);
   }
   for (int k = 0; k < w.rank; k++) ir_push(&by, tap.at[k]);
   op_append_axes(&by, &(ir_axes){3, {group, channel, at.at[shape.count - 1]}});
-  ir_node *phases =
-      contract_with_bias(c, &w, &shape, &reduced, ir_load(x, &from),
-                         ir_load(weights_by_phase(c, &w, weights, &reduced, groups), &by));
+  ir_node *y = contract_with_bias(c, &w, &shape, &reduced, ir_load(x, &from),
+                                  ir_load(weights_by_phase(c, &w, weights, &reduced, groups), &by));
 
-  ir_axes result = {2, {x->shape.at[0], phases->shape.at[phases->shape.count - 1]}},
-          index = {1, {at.at[0]}};
+  ir_axes result = {2, {x->shape.at[0], y->shape.at[y->shape.count - 1]}}, index = {1, {at.at[0]}};
   for (int k = 0; k < w.rank; k++) {
     ir_push(&result, w.output[k]);
     sym i = sym_index(2 + k, w.output[k]), stride = op_number(c, w.stride[k]);
     op_append_axes(&index, &(ir_axes){2, {sym_div(i, stride), sym_mod(i, stride)}});
   }
   ir_push(&index, sym_index(1, result.at[1]));
-  return ir_map(c->graph, x->type, &result, ir_at(phases, &index));
+  return ir_map(c->graph, x->type, &result, ir_at(y, &index));
 }
 
 const op_row conv_ops[] = {{"Conv", conv}, {"ConvTranspose", conv_transpose}, {NULL}};

@@ -55,7 +55,25 @@ static sym nearest(const op_context *c, sym x, sym scale) {
   }
 }
 
-// The same within the part of the axis from `start` to `end`, which are fractions of it.
+// If a nearest Resize gives each element some times in a row, that count. Else NULL. Up to the
+// limit, no rounding of the coordinates can pick another element.
+static sym count_repeats(const op_context *c, sym input, sym output, sym scale) {
+  coordinate_mode mode = read_coordinates(c);
+  sym count = sym_exact_div(output, input), one = op_number(c, 1);
+  if (mode == HALF_PIXEL_SYMMETRIC || mode == ALIGN_CORNERS || mode == CROP || !count ||
+      !sym_is_const(count) || count->value.i < 2 ||
+      (scale != as_float(count) && scale != over(as_float(output), as_float(input))))
+    return NULL;
+  sym ends[] = {op_number(c, 0), sym_sub(count, one)};
+  for (int k = 0; k < COUNT_OF(ends); k++)
+    if (nearest(c, source_coordinate(c, ends[k], one, count, as_float(count)), as_float(count)) !=
+        ends[0])
+      return NULL;
+  sym limit = op_number(c, mode == ASYMMETRIC ? 1 << 24 : 1 << 21);
+  return rules_prefer(c->graph->rules, sym_le(output, limit), c->node->name) ? count : NULL;
+}
+
+// A coordinate within the part of the axis from `start` to `end`, which are fractions of it.
 static sym cropped_coordinate(sym i, sym input, sym output, sym start, sym end) {
   sym last = as_float(sym_offset(input, -1));
   sym along = over(sym_mul(sym_mul(as_float(i), sym_sub(end, start)), last),
@@ -211,8 +229,10 @@ static ir_node *resize(op_context *c) {
     if (crops)
       inside = sym_and(inside, sym_not(sym_or(is_below(source, 0),
                                               sym_lt(as_float(sym_offset(size, -1)), source))));
+    sym repeats = mode == NEAREST ? count_repeats(c, size, shape.at[k], scales[k]) : NULL;
     if (mode == NEAREST)
-      stencils[k].positions[0] = clamped(nearest(c, source, scales[k]), size);
+      stencils[k].positions[0] =
+          repeats ? sym_div(i, repeats) : clamped(nearest(c, source, scales[k]), size);
     else if (op_int(c, "antialias", 0))
       x = filtered(c, x, k, shape.at[k], source, scales[k], mode);
     else
