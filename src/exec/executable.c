@@ -24,7 +24,7 @@ static void build(void *argument) {
   fail_on(device_report(d, "fusing", 0, 1));
   if (!d->lowering.plain)
     passes_run(module, &(pass_options){d->head_multiple, d->largest_head, d->ordinal >= 0,
-                                       executable_fold});
+                                       d->lowering.narrow_type == DTYPE_BF16, executable_fold});
   fail_on(device_report(d, "planning", 0, 1));
   loop_options lowering = d->lowering;
   lowering.steady_inputs = job->executable->steady_inputs;

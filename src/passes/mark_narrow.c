@@ -1,6 +1,8 @@
 // Marks what may lose precision under fp16, bf16 and tf32: matrix products, and the activations
 // that follow from them. What decides a size, an index or a phase stays in float32, all the way
 // back to the inputs, since a small error there changes the result by much.
+#include <math.h>
+
 #include "passes/passes.h"
 #include "sym/table.h"
 
@@ -112,11 +114,39 @@ static bool is_slight(const ir_node *x) {
                                     ir_size(x->graph->module->pool, &x->reduced)->hi <= FEW);
 }
 
-static void mark_graph(ir_graph *g, void *exact) {
+// Products and norms whose rows a later product has stretched far, as a vocoder does its frames.
+// They are little of the work, and each of their errors bends a long stretch of the result.
+static map find_stretched(const ir_graph *g) {
+  enum { STRETCH = 128 };
+  map stretched = {.arena = g->module->arena}, longest = stretched; // by node: rows that follow
+  for (int k = g->nodes.count - 1; k >= 0; k--) {
+    const ir_node *x = g->nodes.items[k];
+    int later = map_get_index(&longest, x);
+    if (x->kind >= IR_NORMALIZE && x->kind <= IR_ATTENTION) {
+      double rows =
+          sym_estimate(sym_product(g->module->pool, x->shape.count - 1, x->shape.at), NULL);
+      if (later >= STRETCH * rows) map_put(&stretched, x, x);
+      if (x->kind == IR_CONTRACT) later = (int)fmin(fmax(later, rows), INT32_MAX);
+    }
+    ir_nodes sources = {0};
+    ir_collect_sources(x, &sources);
+    EACH(source, sources)
+      map_put_index(&longest, *source, (int)max64(later, map_get_index(&longest, *source)));
+  }
+  return stretched;
+}
+
+typedef struct {
+  map exact;
+  bool is_coarse;
+} marker;
+
+static void mark_graph(ir_graph *g, void *argument) {
+  const marker *m = argument;
   // Values that are tested for equality, as an ArgMax does, may be computed roughly. Rounding them
   // as well would part equal ones and join close ones.
   map compared = {.arena = g->module->arena}, phases = compared, kept = find_worth_keeping(g),
-      rough = compared;
+      rough = compared, stretched = m->is_coarse ? find_stretched(g) : compared;
   for (int k = g->nodes.count - 1; k >= 0; k--) {
     const ir_node *x = g->nodes.items[k];
     EACH(e, x->exprs) sym_rewrite(*e, mark_compared, &compared);
@@ -137,15 +167,15 @@ static void mark_graph(ir_graph *g, void *exact) {
     bool activation =
         x->kind == IR_NORMALIZE || (x->kind == IR_MAP && follows && !phase &&
                                     !map_get(&compared, x) && !grows_fast(x->exprs.items[0]));
-    x->narrow = dtype_widened(x->type) == DTYPE_F32 && !map_get(exact, x) &&
-                (product || activation) && !is_slight(x);
+    x->narrow = dtype_widened(x->type) == DTYPE_F32 && !map_get(&m->exact, x) &&
+                (product || activation) && !is_slight(x) && !map_get(&stretched, x);
     if (x->narrow) map_put(&rough, x, x);
     if (map_get(&kept, x)) x->narrow = false;
   }
 }
 
-void pass_mark_narrow(ir_module *module) {
-  map exact = {.arena = module->arena};
-  find_exact(module->main, &exact);
-  ir_each_graph(module->main, mark_graph, &exact);
+void pass_mark_narrow(ir_module *module, const pass_options *options) {
+  marker m = {{.arena = module->arena}, options->is_coarse};
+  find_exact(module->main, &m.exact);
+  ir_each_graph(module->main, mark_graph, &m);
 }

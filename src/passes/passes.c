@@ -32,7 +32,7 @@ static void optimize(ir_graph *g, void *argument) {
 
 void passes_run(ir_module *module, const pass_options *options) {
   ir_each_graph(module->main, optimize, (void *)options);
-  pass_mark_narrow(module);
+  pass_mark_narrow(module, options);
 }
 
 void pass_visit(ir_graph *g, void (*visit)(ir_node *x, void *argument), void *argument) {

@@ -11,6 +11,7 @@ typedef struct {
   // Whether it is a GPU. There a kernel costs much and arithmetic little, and many threads need
   // work.
   bool is_wide;
+  bool is_coarse; // whether what is narrow is bfloat16
   // Evaluates a large map or reduction of constants faster than src/ref does.
   status *(*fold)(ir_node *x, void *output);
 } pass_options;
@@ -34,7 +35,7 @@ void pass_find_spreads(ir_graph *g);
 void pass_split_reductions(ir_graph *g, const pass_options *options);
 void pass_inline_maps(ir_graph *g, const pass_options *options);
 void pass_find_attention(ir_graph *g, const pass_options *options);
-void pass_mark_narrow(ir_module *module);
+void pass_mark_narrow(ir_module *module, const pass_options *options);
 
 // Calls `visit` on each node in order. It may change the node, and build others for it to use.
 void pass_visit(ir_graph *g, void (*visit)(ir_node *x, void *argument), void *argument);

@@ -143,6 +143,16 @@ def test_activations_are_rounded():
     np.testing.assert_array_equal(pliant.load(data, "cpu", "bf16").run({"x": x})["y"], x)
 
 
+@pytest.mark.parametrize(("stretch", "is_exact"), [(64, False), (128, True)])
+def test_what_is_later_stretched_far_is_not_rounded(stretch, is_exact):
+    body = f"""y = Conv(x, w) up = ConvTranspose<strides=[{stretch}]>(y, u) z = Relu(up)"""
+    data = model("float[1, 16, T] x", body, "y z", w=normal(16, 16, 1), u=normal(16, 2, stretch))
+    inputs = {"x": normal(1, 16, 5)}
+    actual, expected = pliant.load(data, "cpu", "bf16").run(inputs), oracle(data)(inputs)
+    errors = {name: np.abs(actual[name] - expected[name]).max() for name in expected}
+    assert (errors["y"] < 1e-4) == is_exact and errors["z"] > 1e-3
+
+
 def test_a_finite_number_stays_finite_and_no_other_becomes_so():
     largest = np.finfo(np.float32).max
     x = np.zeros((1, 16, 1, 40), np.float32)
