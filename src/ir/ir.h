@@ -77,9 +77,10 @@ struct ir_node {
   sym after;                 // a late assumption that must be checked before it runs, or NULL
   ir_nodes operands;         // tensors that are used whole
   ir_control *control;
-  bool may_collide; // of a scatter: two updates may have one index, and then the last stands
-  bool clears_nan;  // of attention: a weight that is NaN counts as 0
-  bool narrow;      // may be stored in 16 bits, or multiplied in less than float32
+  bool may_collide;     // of a scatter: two updates may have one index, and then the last stands
+  bool lists_positions; // of a scatter: it lists where a mask is true, and their count is its size
+  bool clears_nan;      // of attention: a weight that is NaN counts as 0
+  bool narrow;          // may be stored in 16 bits, or multiplied in less than float32
 };
 
 // Where an index that comes from data is checked.

@@ -8,7 +8,11 @@ static void optimize(ir_graph *g, void *argument) {
   pass_inline_views(g);
   pass_fold_repeats(g);
   pass_scatter_to_select(g);
-  if (options->is_wide) pass_order_scatters(g);
+  if (options->is_wide) {
+    pass_remove_dead(g);
+    pass_select_in_place(g);
+    pass_order_scatters(g);
+  }
   pass_roll_concat(g);
   pass_remove_dead(g);
   pass_fold_constants(g, options);

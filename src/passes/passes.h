@@ -24,6 +24,7 @@ void pass_interpolate_last(ir_graph *g, const pass_options *options);
 void pass_inline_views(ir_graph *g);
 void pass_fold_repeats(ir_graph *g);
 void pass_scatter_to_select(ir_graph *g);
+void pass_select_in_place(ir_graph *g);
 void pass_order_scatters(ir_graph *g);
 void pass_roll_concat(ir_graph *g);
 void pass_fold_constants(ir_graph *g, const pass_options *options);

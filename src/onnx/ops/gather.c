@@ -102,8 +102,10 @@ ir_node *op_nonzero(op_context *c, ir_node *x) {
   ir_axes target = {1,
                     {sym_select(ir_at(mask, &source), sym_offset(ir_at(running, &source), -1),
                                 op_number(c, -1))}};
-  return ir_scatter(ir_map(c->graph, DTYPE_I64, &found, zero), OP_NONE, &flat, &target,
-                    source.at[0]);
+  ir_node *positions =
+      ir_scatter(ir_map(c->graph, DTYPE_I64, &found, zero), OP_NONE, &flat, &target, source.at[0]);
+  positions->lists_positions = true;
+  return positions;
 }
 
 ir_node *op_nonzero_by_row(op_context *c, ir_node *mask, sym least) {
