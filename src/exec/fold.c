@@ -8,6 +8,7 @@ typedef struct {
   device_queue *queue;
   ir_node *node;
   void *output;
+  arena scratch;
 } fold_job;
 
 static void run_alone(void *argument) {
@@ -28,6 +29,8 @@ static void run_alone(void *argument) {
   scalar *sizes = NEW(a, scalar, s->sizes.steps.count);
   size_table_evaluate(&s->sizes, NULL, sizes);
   p->addresses[p->main->source->outputs.items[0]->id] = job->output;
+  EACH(b, s->scratch)
+    p->addresses[b->buffer->id] = arena_alloc(&job->scratch, (size_t)sizes[b->bytes_slot].i, 1);
   fail_on(job->cpu->functions->open(job->cpu, &job->queue));
   fail_on(
       job->cpu->functions->launch(job->queue, s,
@@ -41,5 +44,6 @@ status *executable_fold(ir_node *x, void *output) {
   status *failure = arena_try(run_alone, &job);
   if (job.queue) job.cpu->functions->close(job.queue);
   job.cpu->functions->destroy(job.cpu);
+  arena_free(&job.scratch);
   return failure;
 }

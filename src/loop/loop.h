@@ -76,6 +76,7 @@ typedef struct loop_kernel {
   ir_origins origins;
   LIST(loop_store) stores;
   bool reduces_inner; // REDUCE: consecutive terms are nearer in memory than consecutive results
+  uint32_t batched;   // CONTRACT: the node's axes that become batch axes
   int batch_axes;
   loop_operand a, b, v;
   LIST(loop_bound) bounds;

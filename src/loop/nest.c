@@ -65,7 +65,7 @@ static void merge_neighbours(nest *n, group *g) {
 static void group_product(nest *n, const loop_kernel *k) {
   int column = k->shape.count - 1, inner = column + k->reduced.count;
   for (int axis = 0; axis < column; axis++) {
-    bool batch = k->kind == IR_ATTENTION ? axis < column - 1 : sym_uses_axis(k->b.address, axis);
+    bool batch = k->kind == IR_ATTENTION ? axis < column - 1 : k->batched >> axis & 1;
     add(n, batch ? BATCH : ROWS, axis);
   }
   add(n, COLUMN, column);

@@ -163,7 +163,7 @@ static bool try_weights(lowering *l, loop_kernel *k, sym load, uint32_t affine) 
   demand any = {affine, -1};
   if (!(inner ? try_through_view(l, k, load, &any, &k->b) : try_direct(l, load, &any, &k->b)))
     return false;
-  uint32_t used = k->b.address->axes | affine;
+  uint32_t used = k->b.address->axes | k->batched | affine;
   return !(k->b.address->flags & SYM_HAS_VAR) &&
          loop_may_pack(k->b.buffer, count_points(&k->shape, 0, used) *
                                         count_points(&k->reduced, k->shape.count, used));
@@ -190,16 +190,27 @@ static sym padded_extent(const demand *d) {
   return sym_scale(sym_ceil_div(d->extent, sym_int(d->extent->pool, d->granule)), d->granule);
 }
 
+// The axes along which A moves in uneven steps, as it does over the phases of a convolution.
+static uint32_t uneven_axes(sym load) {
+  uint32_t uneven = 0;
+  for (int d = 0; d < load->count; d++)
+    for (uint32_t axis = 1; axis <= load->args[d]->axes; axis *= 2)
+      if (!is_affine(load->args[d], axis)) uneven |= axis;
+  return uneven;
+}
+
 static void lower_contraction(lowering *l, loop_kernel *k) {
   const sym *loads = k->node->exprs.items;
   int column = k->shape.count - 1, inner = column + k->reduced.count;
   uint32_t own = (1U << column) - 1, reduced = ((1U << k->reduced.count) - 1) << k->shape.count;
   demand of_b = contiguous(l, k, reduced | 1U << column, inner);
   if (!l->options->operand_bytes) of_b.inner = -1;
+  k->batched = uneven_axes(loads[0]);
   k->weights = try_weights(l, k, loads[1], of_b.affine);
   if (!k->weights) k->b = resolve(l, k, loads[1], &of_b);
+  k->batched |= k->b.address->axes;
 
-  demand of_a = contiguous(l, k, reduced | (own & ~k->b.address->axes), inner);
+  demand of_a = contiguous(l, k, reduced | (own & ~k->batched), inner);
   of_a.padded = k->node->padded;
   of_a.may_pad = true;
   k->a = resolve(l, k, loads[0], &of_a);

@@ -1,5 +1,5 @@
-// Conv(Resize(x, nearest, 2)) -> one smaller Conv of x for each phase of the output.
-// A phase sees only 2 distinct inputs along an axis, so the weights of 3 taps add up to those of 2.
+// Conv(Resize(x, nearest)) -> one smaller Conv of x for each phase of the output. The taps that
+// read repeats of one input add up their weights: with a scale of 2, 3 taps along an axis become 2.
 #include "passes/slide.h"
 
 enum { MOST_REPEATS = 4, REPEAT_AXIS = MAX_AXES - 1 };
@@ -30,13 +30,12 @@ static sym tabulated(ir_graph *g, const slide_loops *l, sym value) {
 
 // `late` is how many repeats of its first input a phase's first tap has passed.
 static sym joined_weights(const slide *s, const slide_loops *l, int64_t count, sym late) {
-  sym b = s->conv->exprs.items[1], sum = NULL;
+  sym b = s->conv->exprs.items[1], zero = sym_like(b, 0), sum = zero;
   for (int64_t k = 0; k < count; k++) {
     ir_axes moved = l->moved;
-    moved.at[s->tap] = sym_sub(sym_offset(sym_scale(l->tap, count), k), late);
-    ir_axes index = ir_load_index(sym_substitute(b, moved.at));
-    sym weight = ir_at_padded(ir_source(b), &index, sym_like(b, 0));
-    sum = sum ? sym_add(sum, weight) : weight;
+    sym tap = moved.at[s->tap] = sym_sub(sym_offset(sym_scale(l->tap, count), k), late);
+    sym exists = sym_and(sym_le(sym_like(tap, 0), tap), sym_lt(tap, sym_int(tap->pool, s->taps)));
+    sum = sym_add(sum, sym_select(exists, sym_substitute(b, moved.at), zero));
   }
   return tabulated(s->conv->graph, l, sum);
 }

@@ -67,19 +67,17 @@ static sym unmixed(sym e, int axis, mix *common) {
 
 // The value of the old convolution, whose input had `size` elements along the slide.
 static sym mix_taps(const slide *s, const mix *m, sym size) {
-  sym row = sym_index(s->row, s->conv->shape.at[s->row]), total = NULL;
+  sym row = sym_index(s->row, s->conv->shape.at[s->row]), zero = sym_like(m->weights[0], 0),
+      total = zero;
   for (int64_t tap = 0; tap < s->taps; tap++) {
     ir_axes at = {0};
-    sym place = at.at[s->axis] = sym_offset(row, tap + s->offset), sum = NULL;
+    sym place = at.at[s->axis] = sym_offset(row, tap + s->offset), sum = zero;
     for (int k = 0; k < m->count; k++) {
-      sym term = sym_mul(
-          slide_result(s, sym_substitute(m->positions[k], at.at), sym_like(row, (double)tap)),
-          sym_substitute(m->weights[k], at.at));
-      sum = sum ? sym_add(sum, term) : term;
+      sym result = slide_result(s, sym_substitute(m->positions[k], at.at), sym_int(row->pool, tap));
+      sum = sym_add(sum, sym_mul(result, sym_substitute(m->weights[k], at.at)));
     }
-    sum = sym_select(sym_and(sym_le(sym_like(row, 0), place), sym_lt(place, size)), sum,
-                     sym_like(sum, 0));
-    total = total ? sym_add(total, sum) : sum;
+    sym inside = sym_and(sym_le(sym_like(row, 0), place), sym_lt(place, size));
+    total = sym_add(total, sym_select(inside, sum, zero));
   }
   return total;
 }

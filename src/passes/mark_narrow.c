@@ -114,8 +114,8 @@ static bool is_slight(const ir_node *x) {
                                     ir_size(x->graph->module->pool, &x->reduced)->hi <= FEW);
 }
 
-// Products and norms whose rows a later product has stretched far, as a vocoder does its frames.
-// They are little of the work, and each of their errors bends a long stretch of the result.
+// Products and norms whose rows come before a far longer signal, as a vocoder's frames do. They are
+// little of the work, and each of their errors bends a long stretch of the result.
 static map find_stretched(const ir_graph *g) {
   enum { STRETCH = 128 };
   map stretched = {.arena = g->module->arena}, longest = stretched; // by node: rows that follow
@@ -126,7 +126,7 @@ static map find_stretched(const ir_graph *g) {
       double rows =
           sym_estimate(sym_product(g->module->pool, x->shape.count - 1, x->shape.at), NULL);
       if (later >= STRETCH * rows) map_put(&stretched, x, x);
-      if (x->kind == IR_CONTRACT) later = (int)fmin(fmax(later, rows), INT32_MAX);
+      if (__builtin_popcount(x->padded) == 1) later = (int)fmin(fmax(later, rows), INT32_MAX);
     }
     ir_nodes sources = {0};
     ir_collect_sources(x, &sources);

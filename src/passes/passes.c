@@ -6,6 +6,7 @@ static void optimize(ir_graph *g, void *argument) {
   pass_remove_dead(g);
   pass_interpolate_last(g, options);
   pass_inline_views(g);
+  pass_remove_dead(g);
   pass_fold_repeats(g);
   pass_scatter_to_select(g);
   if (options->is_wide) {

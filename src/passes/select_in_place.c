@@ -218,11 +218,11 @@ static void try_selection(ir_graph *g, const ir_node *positions) {
 }
 
 void pass_select_in_place(ir_graph *g) {
+  if (g != g->module->main) return;
   ir_nodes found = {0};
   EACH(x, g->nodes) {
     if ((*x)->control) return; // a region may use the count unseen
     if ((*x)->lists_positions && found.count < MOST_SELECTIONS) PUSH(g->module->arena, found, *x);
   }
-  if (g == g->module->main)
-    EACH(positions, found) try_selection(g, *positions);
+  EACH(positions, found) try_selection(g, *positions);
 }

@@ -153,6 +153,14 @@ def test_what_is_later_stretched_far_is_not_rounded(stretch, is_exact):
     assert (errors["y"] < 1e-4) == is_exact and errors["z"] > 1e-3
 
 
+def test_what_an_image_is_enlarged_from_is_rounded():
+    body = "y = Conv(x, w) z = ConvTranspose<strides=[16, 16]>(y, u)"
+    weights = {"w": normal(16, 16, 1, 1), "u": normal(16, 2, 16, 16)}
+    data, inputs = model("float[1, 16, H, W] x", body, "y z", **weights), {"x": normal(1, 16, 2, 2)}
+    error = pliant.load(data, "cpu", "bf16").run(inputs)["y"] - oracle(data)(inputs)["y"]
+    assert np.abs(error).max() > 1e-3
+
+
 def test_a_finite_number_stays_finite_and_no_other_becomes_so():
     largest = np.finfo(np.float32).max
     x = np.zeros((1, 16, 1, 40), np.float32)

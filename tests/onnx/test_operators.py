@@ -73,6 +73,21 @@ def test_a_transposed_convolution_takes_any_stride_with_any_dilation():
         check(data, calls * is_even + calls_of((1, 8, 4), (3, 8, 9)))
 
 
+@pytest.mark.parametrize("dilation", [1, 2])
+def test_a_transposed_convolution_may_have_the_same_weights_for_every_tap(device, dilation):
+    attributes = f"strides=[3], dilations=[{dilation}], pads=[1, 2]"
+    body = f"w = Expand(one, shape) y = ConvTranspose<{attributes}>(x, w)"
+    data = model("float[B, 8, T] x", body, one=normal(8, 8, 1), shape=[8, 8, 3])
+    check(data, calls_of((1, 8, 5), (2, 8, 40)), device)
+
+
+def test_a_transposed_convolution_may_have_many_weights_of_16_bits(device):
+    body = """half = Cast<to=10>(x) up = ConvTranspose<strides=[2, 2], pads=[1, 1, 1, 1]>(half, w)
+        y = Cast<to=1>(up)"""
+    data = model("float[B, 32, H, W] x", body, w=normal(32, 40, 3, 3).astype(np.float16))
+    check(data, calls_of((1, 32, 3, 4)), device, tolerance=2e-3)
+
+
 def test_a_convolution_whose_weights_are_an_input(device):
     data = model("float[B, 6, T] x, float[M, 6, 3] w", "y = Conv<pads=[1, 1]>(x, w)")
     check(

@@ -76,6 +76,16 @@ def test_there_are_fewer_products(device, name, count_flops):
     assert count_flops(data, shapes[1]) == round(plain * shares[device == "cuda"])
 
 
+@pytest.mark.parametrize("pad", [0, 1])
+@pytest.mark.parametrize("given", [(), (4, 8, 1, 1), (3, 1)])
+def test_weights_may_be_the_same_for_several_taps(device, pad, given):
+    body = f"w = Expand(few, shape) {BY_SCALES.format(NEAREST)} y = Conv<pads={[pad] * 4}>(up, w)"
+    data = model(
+        "float[1, 8, H, W] x", body, few=normal(*given), shape=[4, 8, 3, 3], scales=[1.0, 1, 2, 2]
+    )
+    check(data, [{"x": normal(1, 8, 3, 4)}], device)
+
+
 def random_case(seed):
     rng = np.random.default_rng(seed)
     axes = int(rng.integers(1, 4))

@@ -11,8 +11,8 @@ def masked(function, outputs="y", width=6):
     return model(
         f"float[B, T, {width}] x, bool[B, T] allowed, int64[B, T, 1] picks",
         f"""peaks = ReduceMax<keepdims=0>(x, last) high = Greater(peaks, low)
-        mask = And(high, allowed) found = NonZero(mask) places = Transpose(found) rows = GatherND(x, places)
-        {function} y = ScatterND(x, places, new)""",
+        mask = And(high, allowed) found = NonZero(mask) places = Transpose(found)
+        rows = GatherND(x, places) {function} y = ScatterND(x, places, new)""",
         outputs,
         low=-1.0,
         zero=0,
@@ -79,8 +79,9 @@ def test_rows_that_are_an_output_or_long_are_gathered(outputs, width):
 def test_rows_that_go_to_other_places_are_gathered():
     data = model(
         "float[5, 5] x",
-        """mask = Greater(x, low) found = NonZero(mask) places = Transpose(found) rows = GatherND(x, places)
-        swapped = Gather<axis=1>(places, order) y = ScatterND(x, swapped, rows)""",
+        """mask = Greater(x, low) found = NonZero(mask) places = Transpose(found)
+        rows = GatherND(x, places) swapped = Gather<axis=1>(places, order)
+        y = ScatterND(x, swapped, rows)""",
         low=0.0,
         order=[1, 0],
     )
