@@ -216,6 +216,12 @@ def test_resize(device, mode):
     check(data, calls_of((1, 3, 2, 3), (2, 3, 7, 20)), device)
 
 
+def test_a_scale_of_1_leaves_an_axis_alone_though_only_a_call_gives_it():
+    mode = 'coordinate_transformation_mode="tf_half_pixel_for_nn", nearest_mode="ceil"'
+    data = model("float[1, 2, H, W] x, float[4] s", f"y = Resize<{mode}>(x, , s)", opset=13)
+    check(data, [{"x": normal(1, 2, 3, 4), "s": np.float32([1, 1, 1, 2])}])
+
+
 def test_integers_keep_all_their_bits_and_wrap_at_their_own_width(device):
     data = model(
         "int64[N] x",

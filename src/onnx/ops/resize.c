@@ -38,7 +38,7 @@ static sym source_coordinate(const op_context *c, sym i, sym input, sym output, 
         several,
         over(sym_mul(x, as_float(sym_offset(input, -1))), as_float(sym_offset(output, -1))), zero);
   case ASYMMETRIC: return over(x, scale);
-  default: return centered;
+  default: return sym_select(is_exactly(scale, 1), x, centered);
   }
 }
 
