@@ -46,6 +46,17 @@ class Server:
     def client(self, protocol: str = "grpc") -> Any:
         return PROTOCOLS[protocol].InferenceServerClient(f"127.0.0.1:{self.ports[protocol]}")
 
+    def has_started(self) -> bool:
+        """Triton logs that a service has started before that service's thread listens."""
+        if b"Started Metrics Service" not in self.log.read_bytes():
+            return False
+        try:
+            for port in self.ports.values():
+                socket.create_connection(("127.0.0.1", port)).close()
+        except ConnectionRefusedError:
+            return False
+        return True
+
     def cpu_seconds(self) -> float:
         fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
@@ -69,7 +80,7 @@ def running(command: list[str], environment: dict[str, str] | None = None) -> It
         server = Server(process, ports, Path(log.name))
         try:
             deadline = time.monotonic() + 600
-            while b"Started Metrics Service" not in server.log.read_bytes():
+            while not server.has_started():
                 if process.poll() is not None or time.monotonic() > deadline:
                     raise RuntimeError(f"the server did not start:\n{server.log.read_text()}")
                 time.sleep(0.05)
