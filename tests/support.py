@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib.util
+import json
 import os
 import re
 import subprocess
@@ -102,6 +103,11 @@ def kernels(engine):
     """How many kernels of each kind the engine has."""
     report = engine.describe().split("kernels:")[1]
     return {kind: int(count) for kind, count in re.findall(r"  (\w+): (\d+)", report)}
+
+
+def graph_and_profile(page):
+    """From the text that `pliant inspect --html` writes."""
+    return map(json.loads, re.findall(r'application/json">(.*?)</', page, re.S))
 
 
 def command(*arguments, **options):

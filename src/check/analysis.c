@@ -14,14 +14,6 @@ static sym new_symbol(sym_pool *pool, const char *name, int input, int64_t hi) {
                 {KEY_ANALYSIS, pool->variables.count}, name, input, .type = DTYPE_I64, .hi = hi});
 }
 
-bool analysis_mentions(sym e, sym variable) {
-  sym_list found = {0};
-  sym_collect(e, SYM_VAR, &found);
-  EACH(v, found)
-    if (*v == variable) return true;
-  return false;
-}
-
 axis_facts *analysis_axis(const analysis *n, int input, int axis) {
   EACH(x, n->axes)
     if (x->input == input && x->axis == axis) return x;
@@ -63,9 +55,9 @@ static void assign(analysis *n, sym symbol, sym value, const char *origin, bool 
   EACH(x, n->axes) {
     if (!x->symbol) continue;
     int group = x->group;
-    if (fixed && axis_is_symbol(x) && analysis_mentions(value, x->symbol))
+    if (fixed && axis_is_symbol(x) && sym_mentions(value, x->symbol))
       EACH(member, n->axes) member->group = member->group == group ? fixed->group : member->group;
-    if (!analysis_mentions(x->value, symbol)) continue;
+    if (!sym_mentions(x->value, symbol)) continue;
     if (x == fixed || variable_of(symbol)->input == SLACK) {
       x->origin = origin;
       x->or_one = or_one;
@@ -81,10 +73,10 @@ static sym solve_for(sym difference, sym symbol) {
   int count = difference->kind == SYM_SUM ? difference->count : 1;
   for (int k = 0; k < count; k++) {
     sym term = difference->kind == SYM_SUM ? difference->args[k] : difference;
-    if (!analysis_mentions(term, symbol)) continue;
+    if (!sym_mentions(term, symbol)) continue;
     sym coef = sym_int(pool, difference->kind == SYM_SUM ? difference->coefs[k] : 1);
     sym value = sym_exact_div(sym_sub(sym_mul(term, coef), difference), coef);
-    if (!value || analysis_mentions(value, symbol)) return NULL;
+    if (!value || sym_mentions(value, symbol)) return NULL;
     if (term == symbol) return value;
     if (!sym_is_op(term, OP_FLOOR_DIV) || !sym_is_const(term->args[1]) || term->args[1]->lo < 2)
       return NULL;
@@ -107,7 +99,7 @@ static bool solve(analysis *n, sym equality, const rule *r) {
   }
   for (int k = n->module->pool->variables.count - 1; k >= 0; k--) {
     sym symbol = n->module->pool->variables.items[k].self;
-    sym value = analysis_mentions(difference, symbol) ? solve_for(difference, symbol) : NULL;
+    sym value = sym_mentions(difference, symbol) ? solve_for(difference, symbol) : NULL;
     if (!value || (variable_of(symbol)->input == SLACK && !sym_is_const(value))) continue;
     assign(n, symbol, value, r->origin,
            r->usually && (equality->args[0] == symbol || equality->args[1] == symbol));
@@ -117,7 +109,7 @@ static bool solve(analysis *n, sym equality, const rule *r) {
   bool to_constant = sym_is_const(equality->args[1]) && !sym_is_int(equality->args[1], 0) &&
                      equality->args[0]->kind != SYM_APPLY;
   EACH(x, n->axes)
-    if (to_constant && x->symbol && !x->frozen_by && analysis_mentions(difference, x->value))
+    if (to_constant && x->symbol && !x->frozen_by && sym_mentions(difference, x->value))
       x->frozen_by = r->origin;
   return false;
 }

@@ -74,7 +74,6 @@ static inline const char *axis_input_name(const analysis *n, const axis_facts *x
 sym analysis_size(const analysis *n, sym size);
 const char *analysis_formula(const analysis *n, sym size);
 bool analysis_same(const analysis *n, sym a, sym b);
-bool analysis_mentions(sym e, sym variable);
 bool analysis_mentions_only(sym e, sym symbol);
 // Whether a size has a slack, and so is a range and not one formula.
 bool analysis_is_range(sym size);

@@ -85,7 +85,7 @@ profile check_read_profile(check_report *report, const analysis *n, const given_
 static int64_t infer_symbol(const analysis *n, const axis_facts *x,
                             const given_shape *const *shapes, scalar *variables) {
   EACH(y, n->axes) {
-    if (!y->symbol || !shapes[y->input] || !analysis_mentions(y->value, x->symbol)) continue;
+    if (!y->symbol || !shapes[y->input] || !sym_mentions(y->value, x->symbol)) continue;
     int64_t size = shapes[y->input]->shape[y->axis];
     int64_t low = 0, high = MAX_AXIS_SIZE, *tried = &variables[x->symbol->value.i].i;
     while (high - low > 1) {

@@ -30,7 +30,7 @@ static void check_ranks(check_report *report, const analysis *n) {
   EACH(r, n->module->main->rules->list)
     EACH(x, n->axes) {
       if (!r->assumed || r->origin != first || !axis_is_symbol(x) ||
-          !analysis_mentions(analysis_size(n, r->holds), x->symbol))
+          !sym_mentions(analysis_size(n, r->holds), x->symbol))
         continue;
       text_printf(&sizes, "%s%s axis %d", sizes.size ? " and " : "", axis_input_name(n, x),
                   x->axis);
@@ -47,7 +47,7 @@ static void check_ranks(check_report *report, const analysis *n) {
 static bool reaches_output(const analysis *n, sym variable) {
   EACH(output, n->module->main->outputs)
     for (int d = 0; d < (*output)->shape.count; d++)
-      if (analysis_mentions((*output)->shape.at[d], variable)) return true;
+      if (sym_mentions((*output)->shape.at[d], variable)) return true;
   return false;
 }
 

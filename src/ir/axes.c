@@ -134,10 +134,9 @@ sym ir_at(ir_node *x, const ir_axes *index) {
 }
 
 static sym is_inside(const ir_node *x, const ir_axes *index) {
-  sym zero = sym_int(x->graph->module->pool, 0), inside = sym_not(zero);
+  sym inside = sym_int(x->graph->module->pool, 1);
   for (int k = 0; k < x->shape.count; k++)
-    inside =
-        sym_and(inside, sym_and(sym_le(zero, index->at[k]), sym_lt(index->at[k], x->shape.at[k])));
+    inside = sym_and(inside, sym_within(index->at[k], x->shape.at[k]));
   return inside;
 }
 

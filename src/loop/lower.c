@@ -177,8 +177,7 @@ static void lower_scatter(lowering *l, const ir_node *x) {
   sym update = sym_substitute(lower_expression(l, x->exprs.items[1]), shift.at);
   for (int k = 0; k < x->shape.count; k++) {
     ir_push(&index, sym_substitute(lower_expression(l, x->exprs.items[2 + k]), shift.at));
-    inside = sym_and(inside, sym_and(sym_le(sym_int(l->pool, 0), index.at[k]),
-                                     sym_lt(index.at[k], x->shape.at[k])));
+    inside = sym_and(inside, sym_within(index.at[k], x->shape.at[k]));
   }
   loop_buffer *b = result_buffer(l, x, NULL);
   lower_fill(l, b, base);

@@ -34,7 +34,7 @@ static sym joined_weights(const slide *s, const slide_loops *l, int64_t count, s
   for (int64_t k = 0; k < count; k++) {
     ir_axes moved = l->moved;
     sym tap = moved.at[s->tap] = sym_sub(sym_offset(sym_scale(l->tap, count), k), late);
-    sym exists = sym_and(sym_le(sym_like(tap, 0), tap), sym_lt(tap, sym_int(tap->pool, s->taps)));
+    sym exists = sym_within(tap, sym_int(tap->pool, s->taps));
     sum = sym_add(sum, sym_select(exists, sym_substitute(b, moved.at), zero));
   }
   return tabulated(s->conv->graph, l, sum);

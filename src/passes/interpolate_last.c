@@ -76,8 +76,7 @@ static sym mix_taps(const slide *s, const mix *m, sym size) {
       sym result = slide_result(s, sym_substitute(m->positions[k], at.at), sym_int(row->pool, tap));
       sum = sym_add(sum, sym_mul(result, sym_substitute(m->weights[k], at.at)));
     }
-    sym inside = sym_and(sym_le(sym_like(row, 0), place), sym_lt(place, size));
-    total = sym_add(total, sym_select(inside, sum, zero));
+    total = sym_add(total, sym_select(sym_within(place, size), sum, zero));
   }
   return total;
 }

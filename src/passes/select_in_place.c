@@ -26,11 +26,8 @@ typedef struct {
 } selection;
 
 static bool uses_count(const selection *s, sym e) {
-  sym_list variables = {0};
-  if (e && e->flags & SYM_HAS_LATE) sym_collect(e, SYM_VAR, &variables);
-  EACH(variable, variables)
-    if (*variable == s->variable || *variable == s->recount) return true;
-  return false;
+  return e && e->flags & SYM_HAS_LATE &&
+         (sym_mentions(e, s->variable) || sym_mentions(e, s->recount));
 }
 
 static sym is_selected(const selection *s, sym row) {

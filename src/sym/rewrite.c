@@ -98,6 +98,14 @@ void sym_collect(sym e, sym_kind kind, sym_list *found) {
   sym_rewrite(e, collect_rule, &(collector){kind, found});
 }
 
+bool sym_mentions(sym e, sym variable) {
+  sym_list found = {0};
+  sym_collect(e, SYM_VAR, &found);
+  EACH(v, found)
+    if (*v == variable) return true;
+  return false;
+}
+
 static sym cost_rule(sym_rewriter *rewriter, sym e) {
   if (sym_is_uniform(e) || e->kind == SYM_INDEX) return e;
   ++*(int *)rewriter->context;

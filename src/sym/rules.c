@@ -45,8 +45,6 @@ static void learn_nonnegative(rule_set *rules, sym e) {
   }
 }
 
-static bool mentions(sym e, sym var) { return sym_replace(e, var, sym_int(e->pool, 0)) != e; }
-
 // Solves for the newest variable whose coefficient is 1 or -1.
 static void learn_zero(rule_set *rules, sym e) {
   if (e->flags & SYM_MAY_WRAP) return;
@@ -55,7 +53,7 @@ static void learn_zero(rule_set *rules, sym e) {
     sym var = p.monomials[k];
     if (var->kind != SYM_VAR || (p.coefs[k] != 1 && p.coefs[k] != -1)) continue;
     sym value = sym_sub(var, sym_scale(e, p.coefs[k]));
-    if (mentions(value, var)) continue;
+    if (sym_mentions(value, var)) continue;
     variable_of(var)->equals = value;
     rules->facts++;
     learn_nonnegative(rules, sym_offset(value, -var->lo));

@@ -147,6 +147,10 @@ sym sym_mod(sym a, sym b) {
 
 sym sym_ceil_div(sym a, sym b) { return sym_div(sym_offset(sym_add(a, b), -1), b); }
 
+sym sym_within(sym index, sym size) {
+  return sym_and(sym_le(sym_int(index->pool, 0), index), sym_lt(index, size));
+}
+
 sym sym_not(sym a) { return sym_offset(sym_scale(a, -1), 1); }
 
 sym sym_and(sym a, sym b) {

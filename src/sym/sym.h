@@ -127,6 +127,8 @@ sym sym_exact_div(sym a, sym b);
 sym sym_not(sym a);
 sym sym_and(sym a, sym b);
 sym sym_or(sym a, sym b);
+// Whether 0 <= index < size.
+sym sym_within(sym index, sym size);
 sym sym_select(sym condition, sym yes, sym no);
 
 sym sym_cast(sym a, dtype type);
@@ -179,6 +181,7 @@ sym sym_substitute(sym e, const sym index[MAX_AXES]);
 typedef LIST(sym) sym_list;
 // Adds to `found` each distinct part of `e` of this kind that it does not yet hold.
 void sym_collect(sym e, sym_kind kind, sym_list *found);
+bool sym_mentions(sym e, sym variable);
 // How many distinct operations `e` does for each element.
 int sym_cost(sym e);
 

@@ -1,13 +1,12 @@
 """What `pliant inspect --html` writes. tests/manual/test_page.py looks at it in a browser."""
 
-import json
 import re
 
 import numpy as np
 import onnx
 import pytest
 from client_programs import environment
-from support import command, model, normal
+from support import command, graph_and_profile, model, normal
 
 DATA = model("float[B, T, 64] x", "p = MatMul(x, w) y = Softmax(p)", w=normal(64, 32))
 
@@ -26,7 +25,7 @@ def page(inspect, tmp_path):
         assert done.returncode == 0, done.stderr
         text = (tmp_path / "m.html").read_text()
         assert not re.search(r"src=|href=|url\(|@import|https?:", text)
-        graph, profile = map(json.loads, re.findall(r'application/json">(.*?)</', text, re.S))
+        graph, profile = graph_and_profile(text)
         return graph, profile, done.stderr
 
     return page

@@ -1,13 +1,10 @@
 """A convolution after a Resize works on the smaller tensor, and keeps the result."""
 
-import json
-import re
-
 import numpy as np
 import onnx
 import pytest
 from client_programs import environment
-from support import check, command, model, normal
+from support import check, command, graph_and_profile, model, normal
 
 NEAREST = 'mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor"'
 LINEAR = 'mode="linear"'
@@ -45,8 +42,8 @@ def count_flops(tmp_path, monkeypatch, device):
             "inspect", "m.onnx", "--html", "m.html", "--device", device, "-i", sizes, cwd=tmp_path
         )
         assert done.returncode == 0, done.stderr
-        profile = re.findall(r'application/json">(.*?)</', (tmp_path / "m.html").read_text(), re.S)
-        return sum(kernel["flops"] for kernel in json.loads(profile[1]))
+        _, profile = graph_and_profile((tmp_path / "m.html").read_text())
+        return sum(kernel["flops"] for kernel in profile)
 
     return count
 
